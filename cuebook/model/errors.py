@@ -1,0 +1,92 @@
+"""Every error that Cuebook raises, and those that an actor raises to steer its job."""
+
+from datetime import timedelta
+
+
+class CuebookError(Exception):
+    """The root of Cuebook's errors. `code` is stable; the message is for people."""
+
+    code = "CUEBOOK_ERROR"
+
+
+class ConfigurationError(CuebookError, ValueError):
+    """A setting or a declaration cannot be used."""
+
+    code = "CONFIGURATION_INVALID"
+
+
+class InvalidInput(CuebookError, ValueError):
+    """An argument or option was refused. Nothing was written."""
+
+    code = "INPUT_INVALID"
+
+
+class LedgerUnavailable(CuebookError):
+    """The database did not answer."""
+
+    code = "DATABASE_UNAVAILABLE"
+
+
+class SchemaMismatch(CuebookError):
+    """The database's tables do not suit this version of the code."""
+
+    code = "SCHEMA_MISMATCH"
+
+
+class JobNotFound(CuebookError, LookupError):
+    """No retained job has this ID."""
+
+    code = "JOB_NOT_FOUND"
+
+
+class WrongState(CuebookError):
+    """The job's state does not allow what was asked."""
+
+    code = "WRONG_STATE"
+
+
+class ClaimLost(CuebookError):
+    """This attempt no longer owns its job, so it may write and call nothing more."""
+
+    code = "CLAIM_LOST"
+
+
+class OutcomeUnknown(CuebookError):
+    """An outside call may or may not have happened. The job is held for a person."""
+
+    code = "OUTCOME_UNKNOWN"
+
+    def __init__(self, effect: str) -> None:
+        super().__init__(effect)
+        self.effect = effect
+
+    def __str__(self) -> str:
+        return f"effect {self.effect!r} may or may not have happened"
+
+
+class NotSent(CuebookError):
+    """Raise it when a call certainly did not take effect and is worth trying again."""
+
+    code = "NOT_SENT"
+
+
+class Permanent(CuebookError):
+    """Raise it to fail the job now. From a call, it also says that the call was rejected."""
+
+    code = "PERMANENT"
+
+
+class Cancelled(CuebookError):
+    """Raise it to end the job as cancelled, usually on seeing `job.cancel_requested`."""
+
+    code = "CANCELLED"
+
+
+class Snooze(CuebookError):
+    """Raise it to run the job again later without spending an attempt."""
+
+    code = "SNOOZE"
+
+    def __init__(self, seconds: float | timedelta) -> None:
+        super().__init__(seconds)
+        self.seconds = seconds
