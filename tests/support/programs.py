@@ -1,0 +1,73 @@
+"""Finds the server programs that tests need. Run as a module, it installs the missing ones."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+TOOLS = Path(__file__).resolve().parents[2] / ".tools"
+
+
+class Packages(NamedTuple):
+    conda: str
+    apt: str
+
+
+NEEDED = {
+    "postgres": Packages(conda="postgresql", apt="postgresql"),
+    "redis-server": Packages(conda="redis-server", apt="redis-server"),
+}
+
+
+def program(name: str) -> str:
+    """The path of a program. A missing one is an error: tests are never skipped for it."""
+    if path := _find(name):
+        return path
+    raise FileNotFoundError(
+        f"{name} is neither on PATH nor in {TOOLS}. Install it, or let `./dev test` do so: "
+        "it needs micromamba, or apt-get with root or sudo."
+    )
+
+
+def _find(name: str) -> str | None:
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=_version, reverse=True)
+    folders = [*os.get_exec_path(), *debian, *sorted(TOOLS.glob("*/bin"))]
+    return shutil.which(name, path=os.pathsep.join(map(str, folders)))
+
+
+def _version(folder: Path) -> list[int]:
+    return [int(part) for part in folder.parent.name.split(".") if part.isdigit()]
+
+
+def _install_with_micromamba(package: str) -> None:
+    if micromamba := shutil.which("micromamba"):
+        where = ["--root-prefix", str(TOOLS / "mamba"), "--prefix", str(TOOLS / package)]
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        subprocess.call([micromamba, "create", "--yes", "--quiet", *where, *channel, package])
+
+
+def _install_with_apt(package: str) -> None:
+    sudo = [] if os.geteuid() == 0 else ["sudo"]
+    if all(map(shutil.which, [*sudo, "apt-get"])):
+        apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "--yes"]
+        subprocess.call([*apt, "update"])
+        subprocess.call([*apt, "install", "--no-install-recommends", package])
+
+
+def install_missing() -> None:
+    for name, packages in NEEDED.items():
+        if not _find(name):
+            print(f"dev: installing {name}", file=sys.stderr)
+            _install_with_micromamba(packages.conda)
+        if not _find(name):
+            _install_with_apt(packages.apt)
+        program(name)
+
+
+if __name__ == "__main__":
+    try:
+        install_missing()
+    except FileNotFoundError as error:
+        sys.exit(f"dev: {error}")

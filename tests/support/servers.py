@@ -1,0 +1,192 @@
+"""Private PostgreSQL and Redis servers on loopback, for tests and benchmarks."""
+
+import atexit
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+import uuid
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+import psycopg
+import redis
+import trustme
+from psycopg import sql
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from tests.support.ports import free_port
+from tests.support.programs import program
+
+__all__ = ["Postgres", "Redis", "free_port", "program"]
+
+PATIENCE = 60  # seconds, for a busy machine
+
+
+class _Server:
+    """A child process with a port and a folder, both of which outlast a restart."""
+
+    def __init__(self, parent_folder: str | None = None) -> None:
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="cuebook-server-", dir=parent_folder))
+        self._process: subprocess.Popen[bytes] | None = None
+        atexit.register(self.close)
+
+    @property
+    def pid(self) -> int:
+        assert self._process, "the server is not running"
+        return self._process.pid
+
+    def start(self) -> None:
+        """Start the server, unless it is running, and wait until it answers."""
+        if self._process and self._process.poll() is None:
+            return
+        log = self.folder / "server.log"
+        with log.open("ab") as output:
+            self._process = self._spawn(stdout=output, stderr=output, cwd=self.folder)
+        give_up = time.monotonic() + PATIENCE
+        while not self._answers():
+            if self._process.poll() is not None or time.monotonic() > give_up:
+                self.stop()
+                raise RuntimeError(f"{type(self).__name__} did not start:\n{log.read_text()}")
+            time.sleep(0.02)
+
+    def stop(self) -> None:
+        """Drop every client and end the server, even one that a test froze or killed."""
+        if process := self._process:
+            self._process = None
+            process.send_signal(signal.SIGINT)  # for both servers, a prompt and clean stop
+            process.send_signal(signal.SIGCONT)
+            try:
+                process.wait(PATIENCE)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+    def close(self) -> None:
+        self.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+        atexit.unregister(self.close)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _spawn(self, **options: Any) -> subprocess.Popen[bytes]:
+        raise NotImplementedError
+
+    def _answers(self) -> bool:
+        raise NotImplementedError
+
+
+class Postgres(_Server):
+    """Its data survives `stop()` and `start()`. Only a durable one waits for the disk."""
+
+    def __init__(self, durable: bool = False) -> None:
+        as_root = os.geteuid() == 0
+        super().__init__("/tmp" if as_root else None)  # root's own TMPDIR may be private
+        self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
+        self._durable = durable
+        self._bin = Path(program("postgres")).resolve().parent
+        self._user: dict[str, Any] = {}
+        if as_root:
+            self._leave_root()
+
+    def create_database(self) -> str:
+        name = f"test_{uuid.uuid4().hex}"
+        self._administer("CREATE DATABASE {}", name)
+        return f"{self.url.rpartition('/')[0]}/{name}"
+
+    def drop_database(self, url: str) -> None:
+        self._administer("DROP DATABASE IF EXISTS {} WITH (FORCE)", url.rpartition("/")[2])
+
+    def _administer(self, statement: str, database: str) -> None:
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute(sql.SQL(statement).format(sql.Identifier(database)))
+
+    def _leave_root(self) -> None:
+        """PostgreSQL refuses to run as root, and `nobody` may be unable to reach `.tools/`."""
+        nobody = pwd.getpwnam("nobody")
+        self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+        if subprocess.call(["/bin/sh", "-c", 'test -x "$0"', self._bin / "postgres"], **self._user):
+            copy = shutil.copytree(self._bin.parent, self.folder / "programs", symlinks=True)
+            subprocess.check_call(["chown", "-hR", str(nobody.pw_uid), copy])
+            self._bin = copy / "bin"
+
+    def _spawn(self, **options: Any) -> subprocess.Popen[bytes]:
+        data = self.folder / "data"
+        if not data.exists():
+            flags = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale"]
+            initdb = [self._bin / "initdb", "--no-sync", *flags, data]
+            if subprocess.call(initdb, **options, **self._user):
+                raise RuntimeError(f"initdb failed:\n{(self.folder / 'server.log').read_text()}")
+        settings = {
+            "port": self.port,
+            "listen_addresses": "127.0.0.1",
+            "unix_socket_directories": "",
+            "max_connections": 300,
+            "fsync": "on" if self._durable else "off",
+        }
+        flags = [f"--{name}={value}" for name, value in settings.items()]
+        command = [self._bin / "postgres", "-D", data, *flags]
+        return subprocess.Popen(command, **options, **self._user)
+
+    def _answers(self) -> bool:
+        try:
+            psycopg.connect(self.url, connect_timeout=5).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+
+class Redis(_Server):
+    """It saves nothing, so it restarts empty.
+
+    `tls` is True, or the versions to offer, such as "TLSv1.2". The URL then names the file of
+    the certificate's authority, `ca_file`; `bare_url` leaves it out.
+    """
+
+    def __init__(self, *extra_args: str, tls: bool | str = False) -> None:
+        super().__init__()
+        self.ca_file = self.folder / "ca.pem"
+        self.bare_url = f"{'rediss' if tls else 'redis'}://127.0.0.1:{self.port}/0"
+        self.url = self.bare_url
+        listen = ["--port", str(self.port)]
+        if tls:
+            self.url += f"?ssl_ca_certs={quote(str(self.ca_file))}"
+            listen = self._listen_with_tls("TLSv1.2 TLSv1.3" if tls is True else tls)
+        self._arguments = ["--bind", "127.0.0.1", "--save", "", *listen, *extra_args]
+
+    def client(self, **options: Any) -> redis.Redis:
+        return redis.Redis.from_url(self.url, **options)
+
+    def _listen_with_tls(self, versions: str) -> list[str]:
+        authority, pem = trustme.CA(), str(self.folder / "server.pem")
+        authority.cert_pem.write_to_path(self.ca_file)
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+        return [
+            *("--port", "0", "--tls-port", str(self.port), "--tls-protocols", versions),
+            *("--tls-cert-file", pem, "--tls-key-file", pem, "--tls-auth-clients", "no"),
+        ]
+
+    def _spawn(self, **options: Any) -> subprocess.Popen[bytes]:
+        return subprocess.Popen([program("redis-server"), *self._arguments], **options)
+
+    def _answers(self) -> bool:
+        try:
+            with self.client(socket_timeout=5, retry=Retry(NoBackoff(), 0)) as client:
+                client.ping()
+        except (redis.AuthenticationError, redis.ResponseError):
+            pass  # a refusal is an answer too
+        except redis.RedisError:
+            return False
+        return True
