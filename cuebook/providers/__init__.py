@@ -1,0 +1,1 @@
+"""Clients of outside services. Each sorts a failure into not sent, permanent or unknown."""

@@ -1,0 +1,51 @@
+"""What every sender takes, returns and raises.
+
+`NotSent` and `Permanent` both say that the message certainly did not leave; `SendUnknown` says
+that it may have. No error holds an address, message text or a secret.
+"""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from cuebook import CuebookError, Permanent
+
+
+@dataclass(frozen=True)
+class OutgoingMessage:
+    """A rendered message for one recipient. Its repr is safe to log."""
+
+    delivery_id: str
+    to: str = field(repr=False)
+    body: str = field(repr=False)
+    subject: str = field(default="", repr=False)
+    html: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """The provider took the message. That does not say that it arrived."""
+
+    provider: str
+    message_id: str
+
+
+class Sender(Protocol):
+    """Threads may share a sender. It opens nothing until it first sends."""
+
+    def send(self, message: OutgoingMessage, reference: str) -> Receipt:
+        """`reference` is a UUID, the same on each attempt to send this message."""
+
+    def close(self) -> None:
+        """Release any open connections."""
+
+
+class OptedOut(Permanent):
+    """The recipient told the provider to stop these messages."""
+
+    code = "OPTED_OUT"
+
+
+class SendUnknown(CuebookError):
+    """The provider may or may not have taken the message."""
+
+    code = "SEND_UNKNOWN"
