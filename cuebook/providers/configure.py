@@ -1,0 +1,86 @@
+"""Builds senders from settings. Errors name the variable, never its value."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+import httpx
+
+from cuebook import ConfigurationError
+from cuebook.providers import twilio, unifonic
+from cuebook.providers.messages import Sender
+from cuebook.providers.network import is_loopback
+from cuebook.providers.smtp import SmtpSender
+
+__all__ = ["SANDBOX_SECRET", "email_sender", "sms_sender"]
+
+Read = Callable[[str], str | None]  # gives a setting, or None when it is unset or blank
+
+SANDBOX_SECRET = "cuebook-sandbox-secret"  # every stand-in's password; production refuses it
+
+SMTP = ("CUEBOOK_SMTP_URL", "CUEBOOK_MAIL_FROM")
+TWILIO = ("CUEBOOK_TWILIO_ACCOUNT_SID", "CUEBOOK_TWILIO_AUTH_TOKEN", "CUEBOOK_TWILIO_FROM")
+SMS_SETTINGS = {
+    "twilio": (*TWILIO, "CUEBOOK_TWILIO_URL"),
+    "unifonic": ("CUEBOOK_UNIFONIC_APP_SID", "CUEBOOK_UNIFONIC_SENDER_ID", "CUEBOOK_UNIFONIC_URL"),
+}
+
+
+def email_sender(read: Read) -> Sender | None:
+    """The SMTP sender, or None when email is not set up at all."""
+    return SmtpSender(*_require(read, "Email", *SMTP)) if any(map(read, SMTP)) else None
+
+
+def sms_sender(read: Read) -> Sender | None:
+    """The chosen SMS provider's sender, or None when SMS is not set up at all."""
+    configured = [name for name, settings in SMS_SETTINGS.items() if any(map(read, settings))]
+    chosen = read("CUEBOOK_SMS_PROVIDER")
+    match [chosen.lower()] if chosen else configured:
+        case []:
+            return None
+        case ["twilio"]:
+            return _twilio(read)
+        case ["unifonic"]:
+            return _unifonic(read)
+    why = "" if chosen else ", as both have settings"
+    raise ConfigurationError(f"CUEBOOK_SMS_PROVIDER must be twilio or unifonic{why}")
+
+
+def _twilio(read: Read) -> Sender:
+    account_sid, auth_token, sender = _require(read, "Twilio", *TWILIO)
+    # The SID goes into the URL, which is logged: a token put here by mistake must not.
+    if not re.fullmatch(r"AC[0-9A-Za-z]+", account_sid):
+        raise ConfigurationError("CUEBOOK_TWILIO_ACCOUNT_SID must be the SID that starts with AC")
+    url = _url(read, "CUEBOOK_TWILIO_URL", twilio.URL)
+    return twilio.TwilioSender(account_sid, auth_token, sender, url=url)
+
+
+def _unifonic(read: Read) -> Sender:
+    [app_sid] = _require(read, "Unifonic", "CUEBOOK_UNIFONIC_APP_SID")
+    url = _url(read, "CUEBOOK_UNIFONIC_URL", unifonic.URL)
+    return unifonic.UnifonicSender(app_sid, read("CUEBOOK_UNIFONIC_SENDER_ID"), url=url)
+
+
+def _require(read: Read, what: str, *names: str) -> list[str]:
+    values = {name: read(name) or "" for name in names}
+    if missing := [name for name, value in values.items() if not value]:
+        raise ConfigurationError(f"{what} is only partly set up: set {' and '.join(missing)}")
+    if (read("CUEBOOK_ENV") or "").lower() == "production":
+        for name, value in values.items():
+            if SANDBOX_SECRET in value:
+                raise ConfigurationError(f"{name} is the sandbox's, and CUEBOOK_ENV is production")
+    return list(values.values())
+
+
+def _url(read: Read, name: str, default: str) -> str:
+    text = read(name) or default
+    with suppress(httpx.InvalidURL, ValueError):
+        url = httpx.URL(text)
+        is_private = url.scheme == "https" or (url.scheme == "http" and is_loopback(url.host))
+        is_bare = not (url.userinfo or "?" in text or "#" in text)
+        if is_private and is_bare and url.host.encode("idna") and (url.port or 0) in range(65536):
+            return text
+    raise ConfigurationError(
+        f"{name} must look like {default}, with no credentials or query. "
+        "Plain http:// is only for loopback"
+    )

@@ -1,0 +1,87 @@
+"""One HTTP call to a provider, with a deadline and its network failures sorted."""
+
+import ssl
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import httpx
+
+from cuebook import CuebookError, NotSent, Permanent
+from cuebook.providers.failures import failure, network_cause
+from cuebook.providers.messages import SendUnknown
+from cuebook.providers.network import CONNECT_TIMEOUT, Deadline, is_loopback
+
+HEADERS = {"Accept": "application/json", "User-Agent": "cuebook"}
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int  # a plain number: some providers use codes that HTTP does not define
+    json: dict[str, Any] = field(repr=False)  # empty unless the body is a JSON object
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def failure_kind(self) -> type[CuebookError]:
+        """What the status alone says of a call that did not plainly succeed."""
+        if self.status in (408, 429):
+            return NotSent
+        return Permanent if 400 <= self.status < 500 else SendUnknown
+
+
+class Api:
+    """Each call has its own connection.
+
+    A kept one may have been closed by the other side, and a failure on it could not be told
+    from a lost reply: a message that never left would become unknown.
+    """
+
+    def __init__(self, name: str, url: str, auth: tuple[str, str] | None = None) -> None:
+        self._name = name
+        self._url = url.rstrip("/")
+        self._auth = auth
+        self._use_proxies = not is_loopback(httpx.URL(url).host)
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return httpx.create_ssl_context()
+
+    def post(self, path: str, form: dict[str, str], seconds: float) -> Reply:
+        kind: type[CuebookError]
+        with Deadline(seconds) as deadline:
+            try:
+                return self._post(path, form, deadline)
+            except UnicodeEncodeError:
+                kind, code, reason = Permanent, "MESSAGE_INVALID", "the text is not valid Unicode"
+            except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+                kind, code = NotSent, "CONNECT_FAILED"
+                reason = f"could not connect ({network_cause(error)})"
+            except httpx.HTTPError as error:
+                kind, code = SendUnknown, "CONNECTION_LOST"
+                reason = f"no complete reply came ({network_cause(error)})"
+                if deadline.expired or isinstance(error, httpx.TimeoutException):
+                    code, reason = "SEND_TIMEOUT", f"no complete reply came in {seconds:g} s"
+        raise failure(kind, f"{self._name}_{code}", reason)
+
+    def _post(self, path: str, form: dict[str, str], deadline: Deadline) -> Reply:
+        def trace(event: str, details: dict[str, Any]) -> None:
+            if event.endswith(".connect_tcp.complete"):
+                deadline.watch(details["return_value"].get_extra_info("socket"))
+
+        timeout = httpx.Timeout(deadline.seconds, connect=min(deadline.seconds, CONNECT_TIMEOUT))
+        with httpx.Client(
+            auth=self._auth,
+            headers=HEADERS,
+            timeout=timeout,
+            verify=self._tls,
+            trust_env=self._use_proxies,
+        ) as client:
+            response = client.post(self._url + path, data=form, extensions={"trace": trace})
+        try:
+            body = response.json()
+        except (ValueError, RecursionError):
+            body = None
+        return Reply(response.status_code, body if isinstance(body, dict) else {})

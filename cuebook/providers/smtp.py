@@ -1,0 +1,144 @@
+"""Email through an SMTP server."""
+
+import re
+import smtplib
+import socket
+import ssl
+from base64 import b64encode
+from contextlib import suppress
+from functools import cached_property
+
+from cuebook import ConfigurationError, CuebookError, NotSent, Permanent
+from cuebook.providers.failures import failure, network_cause
+from cuebook.providers.mail import Mail, compose, parse_author
+from cuebook.providers.messages import OutgoingMessage, Receipt, SendUnknown
+from cuebook.providers.network import CONNECT_TIMEOUT, SEND_DEADLINE, Deadline
+from cuebook.providers.smtp_url import SmtpServer, parse_smtp_url
+
+
+class SmtpSender:
+    """Each message has its own connection, and `deadline` seconds for the whole exchange."""
+
+    def __init__(self, url: str, mail_from: str, *, deadline: float = SEND_DEADLINE) -> None:
+        author = parse_author(mail_from)
+        if author is None:
+            raise ConfigurationError(
+                "CUEBOOK_MAIL_FROM must be one address, in ASCII before its @, "
+                "such as news@example.com or Acme <news@example.com>"
+            )
+        self._author = author
+        self._server = parse_smtp_url(url)
+        self._deadline = deadline
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return ssl.create_default_context(cafile=self._server.ca_file)  # smtplib's verifies nothing
+
+    def send(self, message: OutgoingMessage, reference: str) -> Receipt:
+        mail = compose(self._author, message, reference)
+        with Deadline(self._deadline) as deadline:
+            session = _Session(self._server, self._tls, deadline)
+            try:
+                session.open()
+                session.hand_over(self._author.address, mail)
+                return Receipt("smtp", mail.message_id)
+            except (OSError, ValueError) as error:  # smtplib's errors, and garbled challenges
+                problem = session.explain(error)
+            finally:
+                session.leave()
+        raise problem
+
+    def close(self) -> None:
+        """No connection outlives its send."""
+
+
+class _Refused(smtplib.SMTPResponseException):
+    """A reply that was really read. smtplib itself makes up a 500 for a line that is too long."""
+
+
+class _Session(smtplib.SMTP):
+    """One conversation, taken a step at a time: the stage decides what a failure means."""
+
+    def __init__(self, server: SmtpServer, tls: ssl.SSLContext, deadline: Deadline) -> None:
+        super().__init__(local_hostname=socket.gethostname())  # the default waits on DNS
+        self._host = server.host  # what starttls() checks the certificate against
+        self._server = server
+        self._tls = tls
+        self._deadline = deadline
+        self._stage = "CONNECT"
+
+    def open(self) -> None:
+        server, timeout = self._server, min(self._deadline.seconds, CONNECT_TIMEOUT)
+        self.sock = socket.create_connection((server.host, server.port), timeout)
+        self.sock.settimeout(None)  # from here on, the deadline ends every wait
+        self._deadline.watch(self.sock)
+        if "." not in self.local_hostname:  # strict servers want a full name or an address
+            own = self.sock.getsockname()[0]
+            self.local_hostname = f"[IPv6:{own}]" if ":" in own else f"[{own}]"
+        if server.tls == "implicit":
+            self.sock = self._tls.wrap_socket(self.sock, server_hostname=server.host)
+        self._expect(self.getreply(), 220)
+        self.ehlo_or_helo_if_needed()
+
+        if server.tls == "required" or (server.tls == "offered" and self.has_extn("starttls")):
+            self._stage = "STARTTLS"
+            self.starttls(context=self._tls)
+            self.ehlo_or_helo_if_needed()
+        if server.password:
+            self._stage = "AUTH"
+            self._log_in(server.username, server.password)
+
+    def hand_over(self, sender: str, mail: Mail) -> None:
+        self._stage = "MAIL"
+        self._expect(self.mail(sender, [] if mail.to.isascii() else ["SMTPUTF8"]), 250)
+        self._stage = "RCPT"
+        self._expect(self.rcpt(mail.to), 250, 251)
+        # data() would hide whether a failure came before the content or after it.
+        self._stage = "DATA"
+        self._expect(self.docmd("DATA"), 354)
+        self._stage = "MESSAGE"
+        self.send(re.sub(rb"(?m)^\.", b"..", mail.content) + b".\r\n")
+        self._expect(self.getreply(), 250)
+
+    def leave(self) -> None:
+        """The outcome is settled by now, whatever the server makes of QUIT."""
+        with suppress(OSError):
+            if self.sock:
+                self.sock.settimeout(1)
+                self.quit()
+        with suppress(OSError):
+            self.close()
+
+    def explain(self, error: Exception) -> CuebookError:
+        stage = self._stage
+        unanswered = SendUnknown if stage == "MESSAGE" else NotSent
+        if self._deadline.expired:
+            reason = f"the server took over {self._deadline.seconds:g} s (at {stage})"
+            return failure(unanswered, "SMTP_SEND_TIMEOUT", reason)
+
+        is_reply = isinstance(error, _Refused | smtplib.SMTPAuthenticationError)
+        code = getattr(error, "smtp_code", 0)
+        if is_reply and 400 <= code < 600:
+            # A server that turns a connection away has said nothing about this message.
+            kind = Permanent if code >= 500 and stage != "CONNECT" else NotSent
+            return failure(kind, f"SMTP_{stage}_{code}", f"the server answered {code}")
+        if isinstance(error, smtplib.SMTPNotSupportedError):
+            if stage == "MAIL":
+                reason = "the address is not ASCII, and the server does not offer SMTPUTF8"
+                return failure(Permanent, "SMTP_UTF8_UNSUPPORTED", reason)
+            return failure(NotSent, f"SMTP_{stage}_UNSUPPORTED", f"the server offers no {stage}")
+
+        cause = f"unexpected reply {code}" if code else network_cause(error)
+        return failure(unanswered, f"SMTP_{stage}_FAILED", f"the exchange broke off ({cause})")
+
+    def _log_in(self, username: str, password: str) -> None:
+        if (username + password).isascii():
+            self.login(username, password)
+        else:  # login() takes only ASCII, though PLAIN is defined over UTF-8
+            token = b64encode(f"\0{username}\0{password}".encode()).decode()
+            self._expect(self.docmd("AUTH", f"PLAIN {token}"), 235)
+
+    def _expect(self, reply: tuple[int, bytes], *wanted: int) -> None:
+        # A line that the deadline cut short can still look like a reply.
+        if reply[0] not in wanted or self._deadline.expired:
+            raise _Refused(reply[0], "")

@@ -1,0 +1,75 @@
+"""SMS through Twilio Programmable Messaging."""
+
+import re
+
+from cuebook import CuebookError, NotSent, Permanent
+from cuebook.providers.failures import failure
+from cuebook.providers.http import Api, Reply
+from cuebook.providers.messages import OptedOut, OutgoingMessage, Receipt, SendUnknown
+from cuebook.providers.network import SEND_DEADLINE
+
+URL = "https://api.twilio.com"
+
+REFUSALS: dict[int, tuple[type[CuebookError], str]] = {
+    20003: (Permanent, "the account SID or auth token is wrong"),
+    20429: (NotSent, "too many requests at once"),
+    21211: (Permanent, "the recipient's number is not valid"),
+    21212: (Permanent, "the sender is not valid"),
+    21408: (Permanent, "the account may not send to this country"),
+    21602: (Permanent, "the text is empty"),
+    21606: (Permanent, "the account cannot send SMS from this sender"),
+    21608: (Permanent, "a trial account sends only to verified numbers"),
+    21610: (OptedOut, "the recipient has opted out"),
+    21611: (NotSent, "the sender's queue is full"),
+    21612: (Permanent, "there is no route to the recipient"),
+    21614: (Permanent, "the recipient's number cannot receive SMS"),
+    21617: (Permanent, "the text is too long"),
+    30001: (NotSent, "the sender's queue overflowed"),
+}
+
+
+class TwilioSender:
+    """Twilio takes no reference of ours, so repeating an unknown send may deliver it twice.
+
+    `sender` is a phone number, a registered name or the SID of a Messaging Service.
+    """
+
+    def __init__(
+        self,
+        account_sid: str,
+        auth_token: str,
+        sender: str,
+        *,
+        url: str = URL,
+        deadline: float = SEND_DEADLINE,
+    ) -> None:
+        self._api = Api("TWILIO", url, auth=(account_sid, auth_token))
+        self._path = f"/2010-04-01/Accounts/{account_sid}/Messages.json"
+        is_service = re.fullmatch(r"MG[0-9a-fA-F]{32}", sender)
+        self._sender = {"MessagingServiceSid" if is_service else "From": sender}
+        self._deadline = deadline
+
+    def send(self, message: OutgoingMessage, reference: str) -> Receipt:
+        form = {**self._sender, "To": message.to, "Body": message.body}
+        reply = self._api.post(self._path, form, self._deadline)
+        if not reply.ok:
+            raise _refusal(reply)
+        if reply.json.get("status") == "failed":
+            raise failure(Permanent, "TWILIO_FAILED", "Twilio could not send the message")
+        sid = reply.json.get("sid")
+        if not (isinstance(sid, str) and sid):
+            raise failure(SendUnknown, "TWILIO_BAD_REPLY", "the reply names no message")
+        return Receipt("twilio", sid)
+
+    def close(self) -> None:
+        """No connection outlives its send."""
+
+
+def _refusal(reply: Reply) -> CuebookError:
+    kind, reason = reply.failure_kind, f"Twilio answered HTTP {reply.status}"
+    code = reply.json.get("code")
+    if not (isinstance(code, int) and 0 < code < 1_000_000):
+        return failure(kind, f"TWILIO_HTTP_{reply.status}", reason)
+    if kind is not SendUnknown:  # after a server error, no code proves that nothing left
+        kind, reason = REFUSALS.get(code, (kind, reason))
+    return failure(kind, f"TWILIO_{code}", reason)
