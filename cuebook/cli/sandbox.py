@@ -1,0 +1,63 @@
+"""`cuebook sandbox`: stand-ins for the providers, on this machine."""
+
+import os
+import shlex
+import signal
+import time
+from contextlib import ExitStack, suppress
+
+import click
+
+from cuebook import InvalidInput
+from cuebook.sandbox import Sandbox
+
+PORT = click.IntRange(0, 65535)
+FAULT = "PROVIDER:FAULT[:TIMES[:TO]]"
+
+
+@click.command()
+@click.option("--smtp-port", type=PORT, default=0, help="Default: any free port.")
+@click.option("--http-port", type=PORT, default=0, help="Default: any free port.")
+@click.option(
+    "--fail",
+    "faults",
+    multiple=True,
+    metavar=FAULT,
+    help="Break the next sends, as in smtp:refuse:2. The providers are smtp, twilio and unifonic; "
+    "the faults are refuse, reject, drop, hang and garbage. May be repeated.",
+)
+def sandbox(smtp_port: int, http_port: int, faults: tuple[str, ...]) -> None:
+    """Run stand-ins for SMTP, Twilio and Unifonic.
+
+    Prints the settings that point Cuebook at them, then serves on loopback until stopped.
+    """
+    if os.environ.get("CUEBOOK_ENV", "").strip().lower() == "production":
+        raise click.ClickException("the sandbox delivers nothing, and CUEBOOK_ENV is production")
+
+    stand_ins = Sandbox(smtp_port=smtp_port, http_port=http_port)
+    for fault in faults:
+        _arm(stand_ins, fault)
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as running:
+        try:
+            running.enter_context(stand_ins)
+        except OSError as error:
+            raise click.ClickException(
+                f"cannot listen: {error.strerror}. Choose another --smtp-port or --http-port."
+            ) from error
+        settings = stand_ins.environment().items()
+        click.echo("\n".join(f"export {name}={shlex.quote(value)}" for name, value in settings))
+        click.echo(f"# Ready. Messages appear at {stand_ins.url}/sandbox/accepted")
+        while True:
+            time.sleep(1)
+
+
+def _arm(stand_ins: Sandbox, text: str) -> None:
+    provider, fault, times, to, *_ = [*text.split(":", 3), "", "", ""]
+    try:
+        stand_ins.fail(provider, fault, int(times or 1), to or None)
+    except InvalidInput as error:
+        raise click.BadParameter(str(error), param_hint="--fail") from error
+    except ValueError as error:
+        raise click.BadParameter(f"TIMES must be a number: {FAULT}", param_hint="--fail") from error

@@ -1,0 +1,73 @@
+"""Loopback stand-ins for the providers. The real clients talk to them over real sockets."""
+
+from contextlib import ExitStack
+from typing import Self
+
+from cuebook.providers.configure import SANDBOX_SECRET
+from cuebook.sandbox.control import Control
+from cuebook.sandbox.http import serve_http
+from cuebook.sandbox.smtp import serve_smtp
+from cuebook.sandbox.state import Accepted, State
+from cuebook.sandbox.twilio import ACCOUNT_SID, TwilioStandIn
+from cuebook.sandbox.unifonic import UnifonicStandIn
+
+__all__ = ["Accepted", "Sandbox"]
+
+
+class Sandbox:
+    """Serves inside a `with` block, on free ports unless others are given. Nothing is sent on."""
+
+    def __init__(self, *, smtp_port: int = 0, http_port: int = 0) -> None:
+        self._smtp_port = smtp_port
+        self._http_port = http_port
+        self._state = State()
+        self._servers = ExitStack()
+
+    def __enter__(self) -> Self:
+        routes = {
+            **Control(self._state).routes,
+            **TwilioStandIn(self._state).routes,
+            **UnifonicStandIn(self._state).routes,
+        }
+        with ExitStack() as servers:
+            self._smtp_port = servers.enter_context(serve_smtp(self._state, self._smtp_port))
+            self._http_port = servers.enter_context(serve_http(routes, self._http_port))
+            self._servers = servers.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._servers.close()
+
+    @property
+    def url(self) -> str:
+        """Where the HTTP stand-ins and the control routes are."""
+        if not self._http_port:
+            raise RuntimeError("the sandbox has no address until its `with` block starts")
+        return f"http://127.0.0.1:{self._http_port}"
+
+    def environment(self) -> dict[str, str]:
+        """The settings that point the real clients here."""
+        return {
+            "CUEBOOK_SMTP_URL": f"smtp://sandbox:{SANDBOX_SECRET}@127.0.0.1:{self._smtp_port}",
+            "CUEBOOK_MAIL_FROM": "sandbox@example.com",
+            "CUEBOOK_SMS_PROVIDER": "twilio",
+            "CUEBOOK_TWILIO_URL": self.url,
+            "CUEBOOK_TWILIO_ACCOUNT_SID": ACCOUNT_SID,
+            "CUEBOOK_TWILIO_AUTH_TOKEN": SANDBOX_SECRET,
+            "CUEBOOK_TWILIO_FROM": "+15005550006",
+            "CUEBOOK_UNIFONIC_URL": self.url,
+            "CUEBOOK_UNIFONIC_APP_SID": SANDBOX_SECRET,
+            "CUEBOOK_UNIFONIC_SENDER_ID": "Sandbox",
+        }
+
+    def fail(self, provider: str, fault: str, times: int = 1, to: str | None = None) -> None:
+        """Break the next sends to "smtp", "twilio" or "unifonic", or only those for `to`.
+
+        "refuse" (for now) and "reject" (for good) take nothing. "drop", "hang" and "garbage"
+        take the message and spoil the reply. Faults apply in the order they were given.
+        """
+        self._state.arm(provider, fault, times, to)
+
+    def accepted(self, provider: str | None = None) -> list[Accepted]:
+        """The messages taken so far, oldest first, whatever became of the replies."""
+        return self._state.accepted(provider)

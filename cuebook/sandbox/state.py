@@ -1,0 +1,87 @@
+"""What the stand-ins share: the faults to come, and the messages they took."""
+
+import threading
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from cuebook import InvalidInput
+
+PROVIDERS = ("smtp", "twilio", "unifonic")
+
+
+class Fault(StrEnum):
+    REFUSE = "refuse"  # not taken: try again later
+    REJECT = "reject"  # not taken, for good
+    DROP = "drop"  # taken, and then the connection closes
+    HANG = "hang"  # taken, and no reply comes
+    GARBAGE = "garbage"  # taken, and the reply cannot be read
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """A message that a stand-in took. Phone numbers are given with their `+`."""
+
+    provider: str
+    message_id: str
+    to: str
+    body: str
+    subject: str = ""
+    html: str | None = None
+    reference: str | None = None
+
+
+@dataclass
+class _Armed:
+    provider: str
+    fault: Fault
+    times: int
+    to: str | None
+
+
+@dataclass
+class State:
+    _armed: list[_Armed] = field(default_factory=list)
+    _accepted: list[Accepted] = field(default_factory=list)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def arm(self, provider: str, fault: str, times: int = 1, to: str | None = None) -> None:
+        _check("provider", provider, PROVIDERS)
+        _check("fault", fault, tuple(Fault))
+        if type(times) is not int or times < 1:
+            raise InvalidInput(f"times must be a whole number from 1 up, not {times!r}")
+        if to is not None and not (isinstance(to, str) and to):
+            raise InvalidInput("to must be an email address or a phone number, as text")
+        with self._lock:
+            self._armed.append(_Armed(provider, Fault(fault), times, to and _plain(to)))
+
+    def disarm(self) -> None:
+        with self._lock:
+            self._armed.clear()
+
+    def next_fault(self, provider: str, to: str) -> Fault | None:
+        """Use up one turn of the oldest fault that applies to this send."""
+        with self._lock:
+            for armed in self._armed:
+                if armed.times and armed.provider == provider and armed.to in (None, _plain(to)):
+                    armed.times -= 1
+                    return armed.fault
+        return None
+
+    def accept(self, message: Accepted) -> None:
+        with self._lock:
+            self._accepted.append(message)
+
+    def accepted(self, provider: str | None = None) -> list[Accepted]:
+        if provider is not None:
+            _check("provider", provider, PROVIDERS)
+        with self._lock:
+            return [message for message in self._accepted if provider in (None, message.provider)]
+
+
+def _check(what: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InvalidInput(f"unknown {what} {value!r}: choose from {', '.join(choices)}")
+
+
+def _plain(recipient: str) -> str:
+    return recipient.removeprefix("+").casefold()
