@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,11 +42,28 @@ def _version(folder: Path) -> list[int]:
     return [int(part) for part in folder.parent.name.split(".") if part.isdigit()]
 
 
+def _prefix(package: str) -> Path:
+    """Where to install. PostgreSQL will not run as root, nor from a copy of its folder.
+
+    So if only root can enter the checkout, the package goes elsewhere and `.tools/` links to it.
+    """
+    prefix = TOOLS / package
+    if os.geteuid() != 0 or all(folder.stat().st_mode & 0o001 for folder in TOOLS.parents):
+        return prefix
+    elsewhere = Path(tempfile.mkdtemp(prefix="cuebook-tools-", dir="/var/tmp"))
+    elsewhere.chmod(0o755)
+    TOOLS.mkdir(exist_ok=True)
+    prefix.unlink(missing_ok=True)
+    prefix.symlink_to(elsewhere / package)
+    return elsewhere / package
+
+
 def _install_with_micromamba(package: str) -> None:
     if micromamba := shutil.which("micromamba"):
-        where = ["--root-prefix", str(TOOLS / "mamba"), "--prefix", str(TOOLS / package)]
+        where = ["--root-prefix", str(TOOLS / "mamba"), "--prefix", str(_prefix(package))]
         channel = ["--override-channels", "--channel", "conda-forge"]
-        subprocess.call([micromamba, "create", "--yes", "--quiet", *where, *channel, package])
+        command = [micromamba, "create", "--yes", "--quiet", *where, *channel, package]
+        subprocess.call(command, umask=0o022)
 
 
 def _install_with_apt(package: str) -> None:

@@ -113,14 +113,15 @@ class Postgres(_Server):
             connection.execute(sql.SQL(statement).format(sql.Identifier(database)))
 
     def _leave_root(self) -> None:
-        """PostgreSQL refuses to run as root, and `nobody` may be unable to reach `.tools/`."""
+        """PostgreSQL refuses to run as root."""
         nobody = pwd.getpwnam("nobody")
         self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
         if subprocess.call(["/bin/sh", "-c", 'test -x "$0"', self._bin / "postgres"], **self._user):
-            copy = shutil.copytree(self._bin.parent, self.folder / "programs", symlinks=True)
-            subprocess.check_call(["chown", "-hR", str(nobody.pw_uid), copy])
-            self._bin = copy / "bin"
+            raise PermissionError(
+                f"PostgreSQL must run as the user nobody, who cannot reach {self._bin}. Remove it "
+                "or take it off PATH, and `./dev test` will install one within reach."
+            )
 
     def _spawn(self, **options: Any) -> subprocess.Popen[bytes]:
         data = self.folder / "data"
