@@ -1,0 +1,99 @@
+import pytest
+
+from cuebook import NotSent, Permanent
+from cuebook.providers.messages import OutgoingMessage, SendUnknown
+from cuebook.providers.smtp import SmtpSender
+from tests.providers.peers import (
+    DROP,
+    ECHO,
+    EMAIL,
+    REFERENCE,
+    SECRET,
+    SmtpScript,
+    failure_of,
+    trickle,
+)
+from tests.support.ports import free_port
+
+
+def sender(port, query="", **options):
+    url = f"smtp://user:{SECRET}@127.0.0.1:{port}{query}"
+    return SmtpSender(url, "news@example.com", **options)
+
+
+@pytest.mark.parametrize(
+    ("stage", "reply", "kind", "code"),
+    [
+        ("CONNECT", f"421 {ECHO}", NotSent, "SMTP_CONNECT_421"),
+        ("CONNECT", f"554 {ECHO}", NotSent, "SMTP_CONNECT_554"),
+        ("CONNECT", DROP, NotSent, "SMTP_CONNECT_FAILED"),
+        ("EHLO", "250 no extensions", NotSent, "SMTP_AUTH_UNSUPPORTED"),
+        ("AUTH", f"454 {ECHO}", NotSent, "SMTP_AUTH_454"),
+        ("AUTH", f"535 {ECHO}", Permanent, "SMTP_AUTH_535"),
+        ("AUTH", "334 a", NotSent, "SMTP_AUTH_FAILED"),
+        ("MAIL", f"451 {ECHO}", NotSent, "SMTP_MAIL_451"),
+        ("MAIL", f"553 {ECHO}", Permanent, "SMTP_MAIL_553"),
+        ("MAIL", DROP, NotSent, "SMTP_MAIL_FAILED"),
+        ("RCPT", f"450 {ECHO}", NotSent, "SMTP_RCPT_450"),
+        ("RCPT", f"550 {ECHO}", Permanent, "SMTP_RCPT_550"),
+        ("RCPT", ECHO, NotSent, "SMTP_RCPT_FAILED"),
+        ("DATA", f"554 {ECHO}", Permanent, "SMTP_DATA_554"),
+        ("DATA", DROP, NotSent, "SMTP_DATA_FAILED"),
+        ("MESSAGE", f"452 {ECHO}", NotSent, "SMTP_MESSAGE_452"),
+        ("MESSAGE", f"552 {ECHO}", Permanent, "SMTP_MESSAGE_552"),
+        ("MESSAGE", DROP, SendUnknown, "SMTP_MESSAGE_FAILED"),
+        ("MESSAGE", ECHO, SendUnknown, "SMTP_MESSAGE_FAILED"),
+        pytest.param("MESSAGE", "250 " + "x" * 9000, SendUnknown, "SMTP_MESSAGE_FAILED", id="long"),
+    ],
+)
+def test_the_stage_and_the_reply_decide_what_a_failure_means(serve, stage, reply, kind, code):
+    port = serve(SmtpScript(**{stage: reply}))
+    assert failure_of(sender(port).send, EMAIL, REFERENCE) == (kind, code)
+
+
+def test_nothing_listening_is_not_sent():
+    failure = failure_of(sender(free_port()).send, EMAIL, REFERENCE)
+    assert failure == (NotSent, "SMTP_CONNECT_FAILED")
+
+
+@pytest.mark.parametrize(
+    ("stage", "start", "kind"),
+    [
+        ("CONNECT", b"220 ", NotSent),
+        ("RCPT", b"550 ", NotSent),
+        ("MESSAGE", b"250 ", SendUnknown),
+        ("MESSAGE", b"550 ", SendUnknown),
+    ],
+)
+def test_the_deadline_cuts_off_a_trickle_and_distrusts_its_half_line(serve, stage, start, kind):
+    port = serve(SmtpScript(**{stage: trickle(start)}))
+    failure = failure_of(sender(port, deadline=2).send, EMAIL, REFERENCE)
+    assert failure == (kind, "SMTP_SEND_TIMEOUT")
+
+
+@pytest.mark.parametrize("reply", ["421 closing", "nonsense", DROP, trickle(b"221 ")])
+def test_a_message_once_taken_is_sent_whatever_becomes_of_quit(serve, reply):
+    script = SmtpScript(QUIT=reply)
+    receipt = sender(serve(script), deadline=3).send(EMAIL, REFERENCE)
+    assert receipt.provider == "smtp"
+    assert script.commands == ["EHLO", "AUTH", "MAIL", "RCPT", "DATA", "QUIT"]
+
+
+def test_required_starttls_sends_no_password_to_a_server_without_it(serve):
+    script = SmtpScript()
+    failure = failure_of(sender(serve(script), "?starttls=required").send, EMAIL, REFERENCE)
+    assert failure == (NotSent, "SMTP_STARTTLS_UNSUPPORTED")
+    assert "AUTH" not in script.commands
+
+
+def test_a_refused_starttls_does_not_fall_back_to_plain_text(serve):
+    script = SmtpScript(EHLO="250-hi\r\n250-STARTTLS\r\n250 AUTH PLAIN", STARTTLS="454 not now")
+    failure = failure_of(sender(serve(script)).send, EMAIL, REFERENCE)
+    assert failure == (NotSent, "SMTP_STARTTLS_FAILED")
+    assert "AUTH" not in script.commands
+
+
+def test_a_non_ascii_mailbox_needs_the_server_to_offer_smtputf8(serve):
+    message = OutgoingMessage("d", "ليلى@example.com", "Hello")
+    failure = failure_of(sender(serve(SmtpScript())).send, message, REFERENCE)
+    assert failure == (Permanent, "SMTP_UTF8_UNSUPPORTED")
