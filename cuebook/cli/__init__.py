@@ -1,1 +1,52 @@
-"""The `cuebook` command."""
+"""The `cuebook` command. Each subcommand is the function of its name in the module of its name."""
+
+import importlib
+from typing import Any
+
+import click
+
+from cuebook.cli.loading import needing_extras
+from cuebook.model.errors import CuebookError
+
+_COMMANDS = {
+    "worker": "Run jobs.",
+    "migrate": "Create or upgrade the ledger's tables.",
+    "status": "Show each lane's jobs and limits.",
+    "notify": "Send an email or SMS to each recipient in a CSV file.",
+    "sandbox": "Run stand-ins for the providers on loopback.",
+}
+
+
+class _Commands(click.Group):
+    """Imports a subcommand only when it runs, since some need extras."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        with needing_extras():
+            command: click.Command = getattr(
+                importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
+            )
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CuebookError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="cuebook")
+def main() -> None:
+    """Background jobs that touch the outside world.
+
+    APP is MODULE or MODULE:ATTRIBUTE. It defaults to $CUEBOOK_APP, else to the ready actors.
+    """

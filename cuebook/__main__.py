@@ -1,0 +1,3 @@
+from cuebook.cli import main
+
+main(prog_name="cuebook")

@@ -1,0 +1,153 @@
+"""`Cuebook`: declares lanes and actors, and wires the engine's parts together."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
+
+import dramatiq
+import sqlalchemy as sa
+
+from cuebook.broker.actor import JobActor
+from cuebook.broker.broker import LedgerBroker
+from cuebook.middleware.deadlines import Deadlines
+from cuebook.middleware.fencing import Fencing
+from cuebook.middleware.logs import Logs
+from cuebook.middleware.rate_limits import RateLimits
+from cuebook.middleware.retries import Retries
+from cuebook.model.catalog import Catalog, rule_overrides
+from cuebook.model.checks import Duration, seconds
+from cuebook.model.errors import ConfigurationError
+from cuebook.model.lanes import DEFAULT_CONCURRENCY, SHORTEST_LEASE, Lane, Rules
+from cuebook.model.policies import Keep, Rate, Retry
+from cuebook.operations.jobs import Jobs
+from cuebook.operations.lanes import Lanes
+from cuebook.persistence import queries
+from cuebook.persistence.connections.database import Database
+from cuebook.persistence.ledger import Ledger
+from cuebook.settings import Settings, tune_lane
+from cuebook.transport import Transport
+from cuebook.transport.ledger import LedgerTransport
+from cuebook.transport.outbox import Outbox
+from cuebook.worker.lifecycle import Lifecycle
+from cuebook.worker.worker import Worker
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class ActorDecorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, Awaitable[R]], /) -> JobActor[P, R]: ...
+    @overload
+    def __call__(self, fn: Callable[P, R], /) -> JobActor[P, R]: ...
+
+
+class Cuebook:
+    """Building one opens no connection, and makes its broker Dramatiq's global one."""
+
+    def __init__(
+        self,
+        database_url: str | sa.URL | None = None,
+        redis_url: str | None = None,
+        middleware: Sequence[dramatiq.Middleware] | None = None,
+    ) -> None:
+        self.settings = Settings(database_url, redis_url)
+        self.packages: dict[str, Any] = {}
+        self._transport = _transport(self.settings)
+        self._outbox = Outbox(self._transport)
+        self._database = Database(self.settings.database_url)
+        self._catalog = Catalog(partial(tune_lane, self.settings))
+        self._lifecycle = Lifecycle(self._transport)
+        self._on_close: list[Callable[[], object]] = []
+        ledger = Ledger(self._database, self._catalog, self._outbox.announce)
+        self.engine = self._database.engine
+        self.jobs = Jobs(ledger)
+        self.lanes = Lanes(ledger)
+        self.broker = LedgerBroker(ledger, self)
+        policies = self._lifecycle, Fencing(), Deadlines(), RateLimits(), Retries(), Logs()
+        for each in *policies, *(middleware or ()):
+            self.broker.add_middleware(each)
+        dramatiq.set_broker(self.broker)
+
+    def lane(
+        self,
+        name: str,
+        *,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        rate: Rate | None = None,
+        retry: Retry | None = None,
+        deadline: Duration = 300,
+        lease: Duration = 30,
+        drain: Duration = 30,
+        keep_completed: Keep | None = None,
+        keep_failed: Keep | None = None,
+    ) -> None:
+        """`concurrency` is for each worker process, and `rate` for all of them together."""
+        kept = {"keep_completed": keep_completed, "keep_failed": keep_failed}
+        rules = Rules(**rule_overrides({"retry": retry, "deadline": deadline, **kept}))
+        timers = seconds("lease", lease, minimum=SHORTEST_LEASE), seconds("drain", drain)
+        self._catalog.declare_lane(Lane(name, concurrency, rate, *timers, rules))
+        self.broker.declare_queue(name)
+
+    @overload
+    def actor(self, fn: Callable[P, Awaitable[R]], /, **options: Any) -> JobActor[P, R]: ...
+    @overload
+    def actor(self, fn: Callable[P, R], /, **options: Any) -> JobActor[P, R]: ...
+    @overload
+    def actor(self, /, **options: Any) -> ActorDecorator: ...
+    def actor(self, fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+        """Like `dramatiq.actor`, and also takes `retry`, `deadline`, `keep_*` and `on_change`."""
+        declare = partial(JobActor.declare, self.broker, options)
+        return declare if fn is None else declare(fn)
+
+    def worker(self, lanes: Sequence[str] | None = None) -> Worker:
+        """A worker in this process, for these lanes or for all. It is not started yet."""
+        return Worker(self.broker, self._lifecycle, lanes)
+
+    def counts(self, lane: str) -> dict[str, int]:
+        """By state. `prioritized` counts the waiting ones more urgent than the default."""
+        with self._database.transaction() as connection:
+            return queries.counts(connection, lane).get(lane, queries.no_counts())
+
+    @contextmanager
+    def transaction(self, session: object = None) -> Iterator[sa.Connection]:
+        """Join `session` or the job's transaction, or else begin one. Sends inside it join it."""
+        with self._database.transaction(session) as connection, self._database.lend(connection):
+            yield connection
+
+    def migrate(self) -> None:
+        """Bring the engine's tables, and those of every package, up to date."""
+        self._database.migrate()
+
+    def add_package(self, name: str, package: object, *, migrations: Path | None = None) -> None:
+        """Register a package of actors, with its folder of Alembic revisions."""
+        if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
+            raise ConfigurationError(f"{name!r} is not a package name: use a-z, 0-9 and _")
+        if self.packages.setdefault(name, package) is not package:
+            raise ConfigurationError(f"the package {name!r} is already installed")
+        if migrations is not None:
+            self._database.add_migrations(name, Path(migrations))
+
+    def on_close(self, release: Callable[[], object]) -> None:
+        """Call this when the book closes, after its workers have stopped."""
+        self._on_close.append(release)
+
+    def close(self) -> None:
+        """Stop this book's workers, and release its threads and connections."""
+        with ExitStack() as last_first:
+            for release in self._database.close, self._transport.close, self._outbox.close:
+                last_first.callback(release)
+            for of_package in self._on_close:
+                last_first.callback(of_package)
+            self._lifecycle.stop_workers()
+
+
+def _transport(settings: Settings) -> Transport:
+    if settings.redis_url is None:
+        return LedgerTransport()
+    from cuebook.transport.redis import RedisTransport  # slow to import
+
+    return RedisTransport(settings.redis_url, settings.namespace)

@@ -1,0 +1,53 @@
+"""Dramatiq's Actor, with bulk sends."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar, cast
+
+import dramatiq
+
+from cuebook.model.checks import known_names, whole_number
+from cuebook.model.errors import ConfigurationError, InvalidInput
+from cuebook.model.jobs import DEFAULT_PRIORITY, MAX_PRIORITY
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_NAMING = frozenset({"actor_name", "queue_name", "priority"})
+
+
+class JobActor(dramatiq.Actor[P, R]):
+    """`send_with_options` also takes `key`, `priority`, `run_at`, `revive` and `session`."""
+
+    @classmethod
+    def declare(
+        cls, broker: dramatiq.Broker, options: dict[str, Any], fn: Callable[P, R]
+    ) -> "JobActor[P, R]":
+        if not callable(fn):
+            raise ConfigurationError(f"an actor must be a function, not {fn!r}")
+        known_names("option", options, _NAMING | broker.actor_options, ConfigurationError)
+        name = options.get("actor_name") or fn.__name__
+        if name in broker.actors:
+            raise ConfigurationError(f"an actor named {name!r} exists already; pass actor_name=")
+        priority = options.get("priority", DEFAULT_PRIORITY)
+        return cls(
+            fn,
+            broker=broker,
+            actor_name=name,
+            queue_name=options.get("queue_name", "default"),
+            priority=whole_number("priority", priority, minimum=0, maximum=MAX_PRIORITY),
+            options={option: value for option, value in options.items() if option not in _NAMING},
+        )
+
+    def message_with_options(
+        self, *, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None, **options: Any
+    ) -> dramatiq.Message[R]:
+        if not isinstance(args, tuple | list):  # a string would be split into its letters
+            raise InvalidInput(f"args must be a tuple, as in args=(7,), not {type(args).__name__}")
+        return super().message_with_options(args=args, kwargs=kwargs, **options)
+
+    def send_many(
+        self, messages: Iterable[dramatiq.Message[R]], *, session: object = None
+    ) -> list[dramatiq.Message[R]]:
+        """Store all of the messages or none. Returns each one's job, in the same order."""
+        sent = cast(Any, self.broker).enqueue_many(messages, session=session)
+        return cast(list[dramatiq.Message[R]], sent)

@@ -1,0 +1,137 @@
+"""Claims a lane's next jobs, and only as many as can start now."""
+
+import logging
+import random
+import time
+from functools import partial
+from typing import TYPE_CHECKING
+
+from cuebook.job.attempt import Attempt
+from cuebook.logs import error_fields, log
+from cuebook.model.checks import milliseconds
+from cuebook.model.endings import Ending
+from cuebook.model.errors import LedgerUnavailable
+from cuebook.model.jobs import Claim, Ticket
+from cuebook.model.lanes import Lane
+from cuebook.model.policies import Rate
+from cuebook.model.states import Outcome
+from cuebook.persistence import claims, rates
+from cuebook.persistence.head import read_head
+
+if TYPE_CHECKING:
+    from cuebook.broker.shift import Shift
+
+UNSTARTED = Ending(Outcome.INTERRUPTED, started=False)
+
+_NAP = 0.25  # how soon a paused, throttled or failing lane looks again
+_random = random.SystemRandom()
+
+
+class Feed:
+    def __init__(self, shift: "Shift", name: str) -> None:
+        self.fetched_at = time.monotonic()
+        self._shift = shift
+        self._name = name
+        self._source = shift.transport.open(name, self._read_head)
+        self._throttled: tuple[Rate | None, float] = None, 0
+        self._unanswered: tuple[claims.ClaimRequest, int] | None = None
+        self._failing = False
+
+    def fetch(self, timeout: float) -> list[Attempt]:
+        shift = self._shift
+        lane = shift.controls.lane(self._name)
+        try:
+            if self._unanswered is not None:
+                return self._recover(lane, *self._unanswered)
+            if nap := self._reason_to_rest(lane):
+                self.fetched_at = time.monotonic()
+                shift.halted.wait(nap)
+                return []
+            if not (room := shift.slots.reserve(lane, timeout)):
+                return []
+            if (current := shift.controls.lane(self._name)) != lane or self._reason_to_rest(lane):
+                shift.slots.release(current.name, room)  # changed while it waited for room
+                return []
+            attempts = self._fill(lane, room)
+        except Exception as error:
+            if not self._failing:
+                log(logging.ERROR, "cannot claim jobs", lane=self._name, **error_fields(error))
+            self._failing = True
+            shift.halted.wait(_NAP)
+            return []
+        self.fetched_at, self._failing = time.monotonic(), False
+        if not attempts and not self._reason_to_rest(lane):
+            self._source.wait(timeout)
+        return attempts
+
+    def _reason_to_rest(self, lane: Lane) -> float:
+        if self._shift.slots.closed or self._shift.controls.is_paused(lane.name):
+            return _NAP
+        rate, until = self._throttled
+        return min(max(until - time.monotonic(), 0), _NAP) if rate == lane.rate else 0
+
+    def _fill(self, lane: Lane, room: int) -> list[Attempt]:
+        shift, used = self._shift, 0
+        try:
+            if not (tickets := self._source.take(room)):
+                return []
+            request = claims.ClaimRequest(
+                lane=lane.name,
+                numbers=[ticket.number for ticket in tickets],
+                actors=shift.ledger.catalog.actors,
+                worker=shift.name,
+                lease_ms=milliseconds(lane.lease),
+                token=_random.getrandbits(63),
+            )
+            began = time.monotonic()
+            try:
+                claimed = self._claim(lane, request, room, tickets)
+            except LedgerUnavailable:
+                self._unanswered, used = (request, room), room
+                raise
+            used = len(claimed)
+            return self._start(lane, claimed, began)
+        finally:
+            shift.slots.release(lane.name, room - used)
+
+    def _claim(
+        self, lane: Lane, request: claims.ClaimRequest, room: int, tickets: list[Ticket]
+    ) -> list[Claim]:
+        shift = self._shift
+        if lane.rate is None:
+            with shift.pool.write() as connection:
+                return claims.claim(connection, request, room)
+        (around_claim,) = shift.broker.hooks("around_claim")
+        with shift.pool.transaction() as connection:
+            rates.lock_lane(connection, lane.name)
+            claimed, sleep = around_claim(
+                connection, lane, room, partial(claims.claim, connection, request)
+            )
+        if sleep:
+            self._throttled = lane.rate, time.monotonic() + sleep
+            taken = {claim.number for claim in claimed}
+            self._source.put_back([ticket for ticket in tickets if ticket.number not in taken])
+        return list(claimed)
+
+    def _recover(self, lane: Lane, request: claims.ClaimRequest, room: int) -> list[Attempt]:
+        """The claim may have committed although its reply never came."""
+        began = time.monotonic()
+        with self._shift.pool.transaction() as connection:
+            claimed = claims.recover(connection, request)
+        self._unanswered = None
+        self._shift.slots.release(lane.name, room - len(claimed))
+        return self._start(lane, claimed, began)
+
+    def _start(self, lane: Lane, claimed: list[Claim], began: float) -> list[Attempt]:
+        attempts = [Attempt(self._shift, claim, lane, began) for claim in claimed]
+        self._shift.attempts.update(attempts)
+        if not self._shift.slots.closed:
+            return attempts
+        for attempt in attempts:
+            attempt.abandon(UNSTARTED)
+        return []
+
+    def _read_head(self, limit: int, ahead_ms: int) -> list[Ticket]:
+        with self._shift.pool.read() as connection:
+            actors = self._shift.ledger.catalog.actors
+            return read_head(connection, self._name, actors, limit, ahead_ms)

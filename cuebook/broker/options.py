@@ -1,0 +1,78 @@
+"""Checks a message and its options, and makes the job to store. Nothing is written here."""
+
+import math
+from collections.abc import Set
+from datetime import timedelta
+from typing import Any
+
+import dramatiq
+
+from cuebook.job.message import encode_payload
+from cuebook.model.catalog import RULE_OPTIONS, Catalog
+from cuebook.model.checks import MAX_SECONDS, known_names, label, whole_number
+from cuebook.model.errors import InvalidInput
+from cuebook.model.filters import check_moment
+from cuebook.model.jobs import MAX_KEY_LENGTH, MAX_NAME_LENGTH, MAX_PRIORITY, NewJob
+from cuebook.model.records import to_epoch_ms
+
+SEND_OPTIONS = frozenset({"key", "priority", "run_at", "delay", "revive", "session"})
+
+
+def check_option_names(options: dict[str, Any], of_middleware: Set[str]) -> None:
+    if not options.keys() <= SEND_OPTIONS:
+        if misplaced := sorted(options.keys() & RULE_OPTIONS):
+            raise InvalidInput(f"{misplaced[0]} is set on the actor or its lane, not on a message")
+        known_names("option", options, SEND_OPTIONS | (of_middleware - RULE_OPTIONS), InvalidInput)
+
+
+def new_job(
+    message: dramatiq.Message[Any], delay: object, priority: int, catalog: Catalog
+) -> NewJob:
+    options = message.options
+    lane, actor = message.queue_name, message.actor_name
+    if lane not in catalog.lanes or not catalog.knows(actor):
+        label("the lane", lane, limit=MAX_NAME_LENGTH, error=InvalidInput)
+        label("the actor's name", actor, limit=MAX_NAME_LENGTH, error=InvalidInput)
+    if (key := options.get("key")) is not None:
+        key = label("key", key, limit=MAX_KEY_LENGTH, error=InvalidInput)
+    if (given := options.get("priority")) is not None:
+        priority = whole_number(
+            "priority", given, minimum=0, maximum=MAX_PRIORITY, error=InvalidInput
+        )
+    revive = options.get("revive", False)
+    if not isinstance(revive, bool) or (revive and key is None):
+        raise InvalidInput("revive must be True or False, and True needs a key")
+    delay_ms = _delay_ms(options.get("delay") if delay is None else delay)
+    if (run_at := options.get("run_at")) is not None:
+        if delay_ms:
+            raise InvalidInput("give run_at or delay, not both")
+        moment = check_moment("run_at", run_at)
+        if moment.year > 9000:
+            raise InvalidInput(f"run_at is too far off: the year {moment.year}")
+        run_at = max(to_epoch_ms(moment), 0)
+    # Dramatiq's worker would park a message with an `eta` in memory.
+    kept = {name: value for name, value in options.items() if name not in SEND_OPTIONS}
+    kept.pop("eta", None)
+    return NewJob(
+        id=label("the message's ID", message.message_id, limit=MAX_NAME_LENGTH, error=InvalidInput),
+        lane=lane,
+        actor=actor,
+        key=key,
+        priority=priority,
+        payload=encode_payload(message, kept),
+        run_at=run_at,
+        delay_ms=delay_ms,
+        revive=revive,
+        watched=catalog.rules(lane, actor).on_change is not None,
+    )
+
+
+def _delay_ms(delay: object) -> int:
+    if delay is None:
+        return 0
+    amount = delay.total_seconds() * 1000 if isinstance(delay, timedelta) else delay
+    if isinstance(amount, bool) or not isinstance(amount, int | float):
+        raise InvalidInput(f"delay must be milliseconds or a timedelta, not {type(delay).__name__}")
+    if not 0 <= amount <= MAX_SECONDS * 1000:
+        raise InvalidInput(f"delay must be between 0 milliseconds and 100 years, not {delay!r}")
+    return math.ceil(amount) + bool(amount)  # the ledger's clock rounds down

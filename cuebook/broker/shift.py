@@ -1,0 +1,109 @@
+"""One worker's time from boot to stop: its claims, and the threads that keep them."""
+
+import os
+import secrets
+import socket
+import threading
+import time
+
+import dramatiq
+
+from cuebook.broker import controls
+from cuebook.broker.feed import Feed
+from cuebook.broker.hooks import HookedBroker
+from cuebook.broker.leases import Leases
+from cuebook.broker.slots import Slots
+from cuebook.broker.threads import HandOff, ThreadPool
+from cuebook.broker.ticker import Ticker
+from cuebook.job.attempt import Attempt
+from cuebook.job.committer import Committer
+from cuebook.model.endings import Ending
+from cuebook.model.lanes import Lane
+from cuebook.model.states import Outcome
+from cuebook.persistence.connections.pool import Pool
+from cuebook.persistence.ledger import Ledger
+from cuebook.persistence.settling import Receipt
+from cuebook.transport import Transport
+
+_INTERRUPTED = Ending(Outcome.INTERRUPTED, "the worker stopped before the job was done")
+_RELEASE_TIMEOUT = 5.0
+
+
+class Shift:
+    """`pool` has a connection for each of its threads, and no actor can take one of those."""
+
+    def __init__(
+        self,
+        broker: HookedBroker,
+        ledger: Ledger,
+        transport: Transport,
+        pool: Pool,
+        worker: dramatiq.Worker,
+    ) -> None:
+        self.name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
+        self.broker, self.ledger, self.transport, self.pool = broker, ledger, transport, pool
+        self.controls = controls.LaneControls(ledger.catalog, pool)
+        self.controls.refresh()
+        self.attempts: set[Attempt] = set()
+        self.feeds: dict[str, Feed] = {}
+        self.finished_at: dict[str, float] = {}
+        self.saved_all = True
+        self.slots = Slots(worker.worker_threads)
+        self.halted = threading.Event()
+        self.committer = Committer(ledger, pool)
+        hand_off = HandOff(self._feed, lambda: self.slots.wait_until_empty(None, None))
+        self.threads = ThreadPool(worker, hand_off)
+        self._wanted = worker.consumer_whitelist
+        leases = Leases(self)
+        self.tickers = [
+            Ticker("renew", leases.period, leases.renew),
+            Ticker("reap", leases.period, leases.reap),
+            Ticker("controls", lambda: controls.PERIOD, self.controls.refresh),
+        ]
+
+    @property
+    def lanes(self) -> list[Lane]:
+        declared = list(self.ledger.catalog.lanes.values())
+        return [lane for lane in declared if not self._wanted or lane.name in self._wanted]
+
+    def _feed(self, lane: str) -> Feed:
+        if lane not in self.feeds:
+            self.feeds[lane] = Feed(self, lane)
+        return self.feeds[lane]
+
+    def settled(self, attempt: Attempt, result: Receipt | Exception) -> None:
+        if self.slots.closed and isinstance(result, Exception):
+            self.saved_all = False
+        self.finished_at[attempt.lane.name] = attempt.ended_at
+        self.broker.emit_after("settle", attempt, result)
+
+    def finished(self, attempt: Attempt) -> None:
+        self.attempts.discard(attempt)
+        self.slots.release(attempt.lane.name)
+
+    def replace_thread(self, thread: threading.Thread) -> None:
+        self.threads.replace(thread)
+
+    def drain(self) -> bool:
+        """Claim no more, and give back what outlasts its lane's drain. Says if all was saved."""
+        self.slots.close()
+        began = time.monotonic()
+        for lane in sorted(self.lanes, key=lambda lane: lane.drain):
+            if not self.slots.wait_until_empty(lane.name, began + lane.drain):
+                for attempt in self.attempts.copy():
+                    if attempt.lane.name == lane.name:
+                        attempt.abandon(_INTERRUPTED)
+        self.slots.wait_until_empty(None, time.monotonic() + _RELEASE_TIMEOUT)
+        self.saved_all &= not self.attempts
+        return self.saved_all
+
+    def halt(self) -> None:
+        """End every thread. One that is waiting on a silent database is left to time out."""
+        self.threads.stop()
+        self.halted.set()
+        for ticker in self.tickers:
+            ticker.stop()
+        deadline = time.monotonic() + 2
+        self.committer.close(2)
+        for ticker in self.tickers:
+            ticker.join(deadline - time.monotonic())

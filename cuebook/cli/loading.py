@@ -1,0 +1,81 @@
+"""Finds the Cuebook that a command's APP names."""
+
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from types import ModuleType
+
+import click
+import dramatiq.broker
+
+from cuebook.book import Cuebook
+from cuebook.broker.broker import LedgerBroker
+from cuebook.model.errors import ConfigurationError
+from cuebook.settings import Variables
+
+_EXTRAS = {
+    **dict.fromkeys(
+        ["aiosmtpd", "email_validator", "httpx", "idna", "jinja2", "phonenumbers"], "actors"
+    ),
+    **dict.fromkeys(["fastapi", "uvicorn"], "web"),
+}
+
+app_argument = click.argument("app", required=False)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@contextmanager
+def needing_extras() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (extra := _EXTRAS.get(error.name or "")) is None:
+            raise
+        raise ConfigurationError(
+            f"{error.name} is missing: pip install 'cuebook[{extra}]'"
+        ) from error
+
+
+def load_book(app: str | None) -> Cuebook:
+    app = app or Variables().text("CUEBOOK_APP") or "cuebook.app"
+    name, _, attribute = app.partition(":")
+    module = _import(name)
+    found: object
+    if attribute:
+        try:
+            found = reduce(getattr, attribute.split("."), module)
+        except AttributeError:
+            raise ConfigurationError(f"module {name!r} has no attribute {attribute!r}") from None
+        if callable(found):
+            found = found() or dramatiq.broker.global_broker
+    else:
+        books = {value for value in vars(module).values() if isinstance(value, Cuebook)}
+        if len(books) > 1:
+            raise ConfigurationError(f"{name!r} has several Cuebooks; name one, as in {name}:book")
+        found = books.pop() if books else dramatiq.broker.global_broker
+    book = found.book if isinstance(found, LedgerBroker) else found
+    if not isinstance(book, Cuebook):
+        raise ConfigurationError(f"{app!r} has no Cuebook; build one with book = Cuebook()")
+    return book
+
+
+def _import(name: str) -> ModuleType:
+    if name.endswith(".py") or not all(
+        part.isidentifier() for part in name.replace("-", "_").split(".")
+    ):
+        module = name.removesuffix(".py").strip("./").replace("/", ".")
+        raise ConfigurationError(
+            f"APP is a module's name, such as {module or 'tasks'!r}, not {name!r}"
+        )
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        with needing_extras():
+            return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise ConfigurationError(f"cannot import {name!r} from {os.getcwd()}") from None

@@ -1,0 +1,1 @@
+"""What an actor sees: the current job, its effects and its transaction."""

@@ -1,0 +1,132 @@
+"""One run of one job, from its claim until its ending is saved and its thread is free."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from cuebook.job.committer import Committer, Pending, Route
+from cuebook.model.effects import Dispatch
+from cuebook.model.endings import Ending
+from cuebook.model.errors import ClaimLost
+from cuebook.model.jobs import Claim
+from cuebook.model.lanes import Lane
+from cuebook.model.states import Outcome
+from cuebook.persistence.ledger import Ledger
+from cuebook.persistence.progress import Kind, Write
+from cuebook.persistence.settling import Receipt
+
+
+class Crew(Protocol):
+    """What an attempt needs of the worker that runs it."""
+
+    ledger: Ledger
+    committer: Committer
+
+    def settled(self, attempt: "Attempt", result: Receipt | Exception) -> None: ...
+
+    def finished(self, attempt: "Attempt") -> None: ...
+
+    def replace_thread(self, thread: threading.Thread) -> None: ...
+
+
+class Latch:
+    """Lets a job's thread wait for one of its writes."""
+
+    def __init__(self) -> None:
+        self._result: Receipt | Exception | None = None
+        self._lock = threading.Lock()
+        self._lock.acquire()
+
+    def open(self, result: Receipt | Exception) -> None:
+        self._result = result
+        self._lock.release()
+
+    def wait(self) -> Receipt:
+        with self._lock:
+            if isinstance(self._result, Exception):
+                raise self._result
+            assert self._result is not None
+            return self._result
+
+
+class Attempt:
+    def __init__(self, crew: Crew, claim: Claim, lane: Lane, claimed_at: float) -> None:
+        self.crew = crew
+        self.claim = claim
+        self.lane = lane
+        self.rules = crew.ledger.catalog.rules(claim.lane, claim.actor)
+        self.renewed_at = claimed_at  # monotonic, and no later than the lease's true start
+        self.started_at = self.ended_at = claimed_at
+        self.deadline = math.inf
+        self.deadline_of = "the actor"
+        self.on_earlier_deadline: Callable[[float], None] | None = None
+        self.thread: threading.Thread | None = None
+        self.ending: Ending | None = None
+        self.is_settled = False
+        self.error_fields: dict[str, str] = {}
+        self.sever_transaction: Callable[[], None] | None = None
+        self.route = Route()
+        self.lock = threading.Lock()
+        self._thread_is_free = False
+
+    @property
+    def remaining(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
+
+    def set_deadline(self, deadline: float, of: str) -> None:
+        earlier = deadline < self.deadline
+        self.deadline, self.deadline_of = deadline, of
+        if earlier and self.on_earlier_deadline:
+            self.on_earlier_deadline(deadline)
+
+    def check(self) -> None:
+        if self.ending is not None:
+            raise ClaimLost(f"this attempt of job {self.claim.id} is over: {self.ending.outcome}")
+
+    def write(self, kind: Kind, dispatch: Dispatch) -> Latch:
+        latch = Latch()
+        self.crew.committer.submit(
+            Pending(Write(kind, self.claim, dispatch), self.route, latch.open)
+        )
+        return latch
+
+    def end(self, ending: Ending, saved: Receipt | None = None) -> bool:
+        """The first ending counts. `saved` says that the job's own transaction wrote it."""
+        with self.lock:
+            if self.ending is not None:
+                return False
+            self.ending, self.ended_at = ending, time.monotonic()
+        if saved is not None:
+            self._settled(saved)
+        else:
+            self.route.careful |= ending.outcome is not Outcome.COMPLETED
+            write = Write(Kind.END, self.claim, ending=ending)
+            self.crew.committer.submit(Pending(write, self.route, self._settled))
+        return True
+
+    def abandon(self, ending: Ending) -> None:
+        """End the attempt from outside, leaving its thread to whatever it is stuck in."""
+        self.end(ending)
+        with self.lock:
+            thread, self.thread = self.thread, None
+            if self.sever_transaction:
+                self.sever_transaction()
+        if thread is not None:
+            self.crew.replace_thread(thread)
+        self.free_thread()
+
+    def free_thread(self) -> None:
+        with self.lock:
+            last = self.is_settled and not self._thread_is_free
+            self._thread_is_free, self.thread = True, None
+        if last:
+            self.crew.finished(self)
+
+    def _settled(self, result: Receipt | Exception) -> None:
+        self.crew.settled(self, result)
+        with self.lock:
+            self.is_settled, last = True, self._thread_is_free
+        if last:
+            self.crew.finished(self)

@@ -1,0 +1,131 @@
+"""Making an outside call so that the ledger can tell "never sent" from "unknown"."""
+
+import json
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from cuebook.job.attempt import Attempt
+from cuebook.job.journal import Before, Journal
+from cuebook.model.checks import milliseconds
+from cuebook.model.effects import Dispatch, Fate, IfUnknown
+from cuebook.model.errors import InvalidInput, NotSent, OutcomeUnknown, Permanent, Snooze
+from cuebook.model.jobs import Claim
+from cuebook.model.payload import to_json
+
+# References are stored with providers, so this value and the recipe below can never change.
+_REFERENCES = uuid.UUID("6d1c2a0e-5b7f-4c58-9a43-c0eb00c00001")
+
+Call = Callable[[str], Any]
+
+
+class TooEarly(Snooze):
+    """An earlier call could still land. Waiting for that costs neither an attempt nor a start."""
+
+
+@dataclass(slots=True)
+class EffectRequest:
+    name: str
+    call: Call
+    policy: IfUnknown
+    lookup: Call | None
+    deadline: float | None
+    reference: str | None
+    settle_after: float | None
+    before: Before | None
+
+
+def default_reference(claim: Claim, name: str) -> str:
+    owner = f"id\0{claim.id}" if claim.key is None else f"key\0{claim.key}"
+    return str(uuid.uuid5(_REFERENCES, f"{claim.actor}\0{owner}\0{name}"))
+
+
+def perform(attempt: Attempt, journal: Journal, effect: EffectRequest) -> Any:
+    earlier = journal.named(effect.name)
+    now = 0
+    if _happened(earlier) is None and any(d.in_doubt or d.resolved for d in earlier):
+        now = journal.reload()  # a late result may have arrived
+        earlier = journal.named(effect.name)
+    if done := _happened(earlier):
+        return json.loads(done.result or "null")
+
+    doubts = [dispatch for dispatch in earlier if dispatch.in_doubt]
+    if effect.policy is IfUnknown.HOLD and any(
+        d.if_unknown is not IfUnknown.REPEAT for d in doubts
+    ):
+        raise OutcomeUnknown(effect.name)
+    if (quiet_at := max((_quiet_at(d, effect) for d in earlier), default=0)) > now:
+        raise TooEarly((quiet_at - now) / 1000)
+    if doubts and effect.lookup is not None:
+        with _deadline(attempt, effect):
+            found = effect.lookup(doubts[0].reference)
+        if found is not None:
+            return _record(attempt, journal, doubts[-1], found)
+        for doubt in doubts:
+            journal.report(doubt, fate=Fate.RULED_OUT)
+
+    reference = earlier[0].reference if earlier else effect.reference
+    return _call(
+        attempt, journal, effect, reference or default_reference(attempt.claim, effect.name)
+    )
+
+
+def _happened(dispatches: list[Dispatch]) -> Dispatch | None:
+    return next((dispatch for dispatch in dispatches if dispatch.fate is Fate.HAPPENED), None)
+
+
+def _quiet_at(dispatch: Dispatch, effect: EffectRequest) -> int:
+    """By today's policy, which a deploy may have changed since the dispatch."""
+    if not dispatch.in_doubt:
+        return dispatch.quiet_at
+    answered = dispatch.returned and effect.lookup is None
+    return 0 if answered else dispatch.marked_at + dispatch.settle_ms
+
+
+def _call(attempt: Attempt, journal: Journal, effect: EffectRequest, reference: str) -> Any:
+    settle_after = effect.settle_after
+    if settle_after is None:
+        remaining = attempt.remaining
+        settle_after = min(effect.deadline or remaining, remaining) + attempt.lane.lease
+    token = attempt.claim.fence, next(journal.ordinals)
+    dispatch = Dispatch(*token, effect.name, reference, effect.policy, milliseconds(settle_after))
+    journal.mark(dispatch, effect.before)
+    try:
+        with _deadline(attempt, effect):
+            result = effect.call(reference)
+    except (NotSent, Permanent) as refusal:
+        fate = Fate.NOT_SENT if isinstance(refusal, NotSent) else Fate.REJECTED
+        journal.report(dispatch, fate=fate, returned=True)
+        raise
+    except Exception as error:
+        journal.report(dispatch, returned=True)
+        if effect.policy is IfUnknown.HOLD:
+            raise OutcomeUnknown(effect.name) from error
+        raise
+    return _record(attempt, journal, dispatch, result)
+
+
+def _record(attempt: Attempt, journal: Journal, dispatch: Dispatch, result: object) -> Any:
+    try:
+        stored = to_json("its result", result)
+    except InvalidInput as error:
+        journal.report(dispatch, fate=Fate.HAPPENED, returned=True)
+        raise Permanent(f"effect {dispatch.name!r} happened, but {error}") from None
+    journal.report(dispatch, fate=Fate.HAPPENED, result=stored, returned=True)
+    attempt.check()
+    # Read back, so that this attempt gets exactly what a later one would.
+    return json.loads(stored) if isinstance(result, dict | list | tuple) else result
+
+
+@contextmanager
+def _deadline(attempt: Attempt, effect: EffectRequest) -> Iterator[None]:
+    outer = attempt.deadline, attempt.deadline_of
+    if effect.deadline is not None and effect.deadline < attempt.remaining:
+        attempt.set_deadline(time.monotonic() + effect.deadline, f"effect {effect.name!r}")
+    try:
+        yield
+    finally:
+        attempt.set_deadline(*outer)

@@ -1,0 +1,139 @@
+"""The running job, as its actor sees it."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Literal, TypeVar, cast
+
+import sqlalchemy as sa
+
+from cuebook.job.attempt import Attempt
+from cuebook.job.effects import EffectRequest, perform
+from cuebook.job.journal import Before, Journal
+from cuebook.job.transaction import fenced_transaction, refuse_inside_transaction
+from cuebook.model import endings
+from cuebook.model.checks import Duration, known_names, label, seconds
+from cuebook.model.effects import Effect, Fate, IfUnknown, blockers, effects_of
+from cuebook.model.errors import InvalidInput, LedgerUnavailable, OutcomeUnknown, WrongState
+from cuebook.model.jobs import MAX_KEY_LENGTH
+from cuebook.persistence import settling
+from cuebook.persistence.claims import read_claim
+from cuebook.persistence.progress import Kind, Write, write_progress
+
+T = TypeVar("T")
+
+_CANCEL_POLL = 0.5
+
+running: ContextVar["Job | None"] = ContextVar("cuebook_job", default=None)
+
+
+def current_job() -> "Job":
+    """The job that this thread runs. Other threads need `contextvars.copy_context().run`."""
+    if (job := running.get()) is None:
+        raise WrongState("current_job() works only inside an actor that a worker is running")
+    return job
+
+
+class Job:
+    def __init__(self, attempt: Attempt, journal: Journal) -> None:
+        claim, retry = attempt.claim, attempt.rules.retry
+        self.id = claim.id
+        self.key = claim.key
+        self.lane = claim.lane
+        self.actor = claim.actor
+        self.attempt = claim.attempt
+        self.is_last_attempt = claim.attempt >= retry.attempts or not retry.allows_start_after(
+            claim.starts
+        )
+        self._attempt = attempt
+        self._journal = journal
+        self._cancel_requested = False
+        self._next_cancel_poll = 0.0
+
+    @property
+    def remaining(self) -> float:
+        """Seconds until the deadline."""
+        return self._attempt.remaining
+
+    @property
+    def effects(self) -> Mapping[str, Effect]:
+        return effects_of(self._journal)
+
+    @property
+    def cancel_requested(self) -> bool:
+        """Cheap enough to ask in a loop: it reads the ledger at most twice a second."""
+        if not self._cancel_requested and time.monotonic() >= self._next_cancel_poll:
+            pool = self._attempt.crew.ledger.database.senders
+            with suppress(LedgerUnavailable), pool.read() as connection:
+                _, self._cancel_requested = read_claim(connection, self._attempt.claim)
+            self._next_cancel_poll = time.monotonic() + _CANCEL_POLL
+        return self._cancel_requested
+
+    def effect(
+        self,
+        name: str,
+        call: Callable[[str], T],
+        if_unknown: Literal["hold", "repeat"] | Callable[[str], T | None] = "hold",
+        *,
+        deadline: Duration | None = None,
+        reference: str | None = None,
+        settle_after: Duration | None = None,
+        before: Before | None = None,
+    ) -> T:
+        """Return `call(reference)`, or the JSON result that an earlier attempt got from it.
+
+        `call` raises `NotSent` or `Permanent` when it certainly had no effect. After any other
+        failure, `if_unknown` holds the job, repeats the call, or is asked what became of it.
+        """
+        label("an effect's name", name, limit=MAX_KEY_LENGTH, error=InvalidInput)
+        if not callable(call):
+            raise InvalidInput("an effect's call must be a function of the reference")
+        if callable(if_unknown):
+            policy, lookup = IfUnknown.LOOKUP, if_unknown
+        else:
+            known_names("if_unknown", [if_unknown], ("hold", "repeat"), InvalidInput)
+            policy, lookup = IfUnknown(if_unknown), None
+        if deadline is not None:
+            deadline = seconds("deadline", deadline, minimum=0.001, error=InvalidInput)
+        if settle_after is not None:
+            settle_after = seconds("settle_after", settle_after, error=InvalidInput)
+        if reference is not None:
+            reference = label("reference", reference, limit=MAX_KEY_LENGTH, error=InvalidInput)
+        refuse_inside_transaction(self._attempt, "job.effect()")
+        self._attempt.check()
+        effect = EffectRequest(
+            name, call, policy, lookup, deadline, reference, settle_after, before
+        )
+        return cast(T, perform(self._attempt, self._journal, effect))
+
+    def dismiss(self, name: str) -> None:
+        """Take over an unknown effect, so that it no longer holds the job. It stays unknown."""
+        refuse_inside_transaction(self._attempt, "job.dismiss()")
+        self._attempt.check()
+        if not (dispatches := self._journal.named(name)):
+            known_names("effect", [name], self.effects, InvalidInput)
+        for dispatch in dispatches:
+            if dispatch.fate is Fate.UNKNOWN:
+                self._journal.report(dispatch, fate=Fate.DISMISSED)
+
+    @contextmanager
+    def transaction(self, complete: bool = False) -> Iterator[sa.Connection]:
+        """Commits only while the claim holds. With `complete`, the job completes in that commit."""
+        attempt = self._attempt
+        refuse_inside_transaction(attempt, "job.transaction()")
+        self._journal.flush()
+        if complete and not self._journal.is_clear:
+            self._journal.reload()
+            if unknown := blockers(self._journal):
+                raise OutcomeUnknown(unknown[0].name)
+        with fenced_transaction(attempt, self._complete if complete else None) as connection:
+            yield connection
+        if complete:
+            attempt.end(endings.COMPLETED, saved=settling.COMPLETED)
+
+    def _complete(self, connection: sa.Connection) -> None:
+        write_progress(connection, [Write(Kind.END, self._attempt.claim)])
+
+    def __repr__(self) -> str:
+        return f"Job({self.id}, actor={self.actor!r}, attempt={self.attempt})"

@@ -1,0 +1,123 @@
+"""An attempt's memory of its job's dispatches, kept in step with the ledger."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from cuebook.job.attempt import Attempt, Latch
+from cuebook.job.transaction import fenced_transaction
+from cuebook.model.effects import Dispatch, Fate, blockers
+from cuebook.model.errors import ClaimLost, LedgerUnavailable
+from cuebook.persistence import sql
+from cuebook.persistence.connections.failures import is_passing
+from cuebook.persistence.progress import Kind, Write, write_progress
+from cuebook.persistence.records import read_dispatches
+from cuebook.persistence.transitions import lock_jobs
+
+Before = Callable[[sa.Connection], object]
+
+
+class Journal:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._by_name: dict[str, dict[tuple[int, int], Dispatch]] = {}
+        self._loaded = attempt.claim.fence == 1  # a job's first claim has no past
+        self._last_write: Latch | None = None
+        self.ordinals = itertools.count(1)
+
+    def __iter__(self) -> Iterator[Dispatch]:
+        if not self._loaded:
+            self.reload()
+        return (call for calls in list(self._by_name.values()) for call in list(calls.values()))
+
+    def named(self, name: str) -> list[Dispatch]:
+        if not self._loaded:
+            self.reload()
+        return list(self._by_name.get(name, {}).values())
+
+    @property
+    def is_blocked(self) -> bool:
+        return self._loaded and bool(self._by_name and blockers(self))
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether it is certain, with no query, that no unknown call stands in the job's way."""
+        return self._loaded and not self.is_blocked
+
+    def reload(self) -> int:
+        """Returns the database's time."""
+        self.flush()
+        number = self._attempt.claim.number
+        with self._attempt.crew.ledger.database.transaction() as connection:
+            stored, now = read_dispatches(connection, [number])[number], sql.now(connection)
+        for dispatch in stored:
+            self._remember(dispatch)
+        self._loaded = True
+        return now
+
+    def flush(self) -> None:
+        if self._last_write is not None:
+            self._last_write.wait()
+
+    def mark(self, dispatch: Dispatch, before: Before | None) -> None:
+        """Commit the dispatch under the fence. If this raises, no call may be made."""
+        attempt = self._attempt
+        try:
+            if before is not None:
+                self._mark_with(dispatch, before)
+            elif not attempt.write(Kind.MARK, dispatch).wait().accepted:
+                raise ClaimLost(f"job {attempt.claim.id} has passed to another attempt")
+            attempt.check()
+            if not attempt.remaining:
+                raise ClaimLost(f"job {attempt.claim.id} is past its deadline")
+        except BaseException:
+            # The mark may have committed all the same, and must not hold the job.
+            attempt.route.careful = True
+            attempt.write(Kind.REPORT, replace(dispatch, fate=Fate.NOT_SENT, returned=True))
+            raise
+        self._remember(dispatch)
+
+    def report(self, dispatch: Dispatch, **changes: Any) -> None:
+        dispatch = replace(dispatch, **changes)
+        self._remember(dispatch)
+        # Another attempt's dispatch may have been answered meanwhile, so it must be reread.
+        self._attempt.route.careful |= dispatch.fence != self._attempt.claim.fence
+        self._last_write = self._attempt.write(Kind.REPORT, dispatch)
+
+    def _remember(self, dispatch: Dispatch) -> None:
+        self._by_name.setdefault(dispatch.name, {})[dispatch.token] = dispatch
+
+    def _mark_with(self, dispatch: Dispatch, before: Before) -> None:
+        attempt, committing = self._attempt, False
+
+        def mark(connection: sa.Connection) -> None:
+            nonlocal committing
+            write_progress(connection, [Write(Kind.MARK, attempt.claim, dispatch)])
+            committing = True
+
+        self.flush()
+        try:
+            with fenced_transaction(attempt, mark) as connection:
+                before(connection)
+        except Exception as error:
+            if not (committing and is_passing(error) and self._was_marked(dispatch)):
+                raise
+
+    def _was_marked(self, dispatch: Dispatch) -> bool:
+        """After a commit whose reply was lost. The lock waits for one still under way."""
+        attempt = self._attempt
+        while True:
+            attempt.check()
+            try:
+                with attempt.crew.ledger.database.senders.transaction() as connection:
+                    locked = lock_jobs(connection, [attempt.claim.number])
+                return any(
+                    job.fence == attempt.claim.fence and dispatch.token in job.dispatches
+                    for job in locked
+                )
+            except LedgerUnavailable:
+                time.sleep(0.2)

@@ -1,0 +1,60 @@
+"""The lanes and actors that this process knows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from cuebook.model.checks import seconds
+from cuebook.model.errors import ConfigurationError
+from cuebook.model.lanes import Lane, Rules
+
+RULE_OPTIONS = frozenset({"retry", "deadline", "keep_completed", "keep_failed", "on_change"})
+
+
+def rule_overrides(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The rules among a lane's or an actor's options, checked."""
+    given = {name: options[name] for name in RULE_OPTIONS if options.get(name) is not None}
+    if "deadline" in given:
+        given["deadline"] = seconds("deadline", given["deadline"], minimum=0.001)
+    Rules(**given)
+    return given
+
+
+class Catalog:
+    """Lanes and actors may be declared in either order. `tune` applies the environment."""
+
+    def __init__(self, tune: Callable[[Lane], Lane]) -> None:
+        self.lanes: dict[str, Lane] = {}
+        self.actors: tuple[str, ...] = ()
+        self._tune = tune
+        self._declared: dict[str, Lane] = {}
+        self._overrides: dict[str, dict[str, Any]] = {}
+        self._rules: dict[tuple[str, str], Rules] = {}
+
+    def declare_lane(self, lane: Lane) -> None:
+        if self._declared.setdefault(lane.name, lane) != lane:
+            raise ConfigurationError(f"lane {lane.name!r} is already declared with other settings")
+        self.lanes[lane.name] = self._tune(lane)
+        self._rules.clear()
+
+    def mention_lane(self, name: str) -> None:
+        """A lane that only an actor names has the defaults."""
+        self.lanes[name] = self.lane(name)
+
+    def declare_actor(self, name: str, overrides: dict[str, Any]) -> None:
+        self._overrides[name] = overrides
+        self.actors = tuple(self._overrides)
+        self._rules.clear()
+
+    def lane(self, name: str) -> Lane:
+        return self.lanes.get(name) or self._tune(Lane(name))
+
+    def knows(self, actor: str) -> bool:
+        return actor in self._overrides
+
+    def rules(self, lane: str, actor: str) -> Rules:
+        rules = self._rules.get((lane, actor))
+        if rules is None:
+            rules = replace(self.lane(lane).rules, **self._overrides.get(actor, {}))
+            self._rules[lane, actor] = rules
+        return rules

@@ -1,0 +1,105 @@
+"""How an attempt ended, and what that means for its job."""
+
+import random
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from cuebook.model.checks import milliseconds, storable
+from cuebook.model.effects import Dispatch, blockers, quiet_at
+from cuebook.model.errors import OutcomeUnknown
+from cuebook.model.policies import Retry
+from cuebook.model.states import Outcome, State
+
+_MAX_ERROR_LENGTH = 2000
+_MAX_TRACEBACK_LENGTH = 16000
+
+# Jobs that died together come back apart, so one that kills its process takes no others along.
+_LOST_SPREAD = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    outcome: Outcome
+    error: str | None = field(default=None, repr=False)
+    traceback: str | None = field(default=None, repr=False)
+    final: bool = False  # no retry, whatever is left of the budget
+    delay: float | None = None  # instead of the backoff
+    started: bool = True  # false when the attempt only found out that it came too early
+
+    @classmethod
+    def of(cls, outcome: Outcome, error: BaseException, *, final: bool = False) -> Self:
+        try:
+            trace = "".join(traceback.format_exception(error))
+        except Exception:
+            trace = ""
+        return cls(outcome, describe(error), storable(trace[-_MAX_TRACEBACK_LENGTH:]), final)
+
+
+COMPLETED = Ending(Outcome.COMPLETED)
+
+
+def describe(error: BaseException) -> str:
+    try:
+        text = str(error)[:_MAX_ERROR_LENGTH]
+    except BaseException:
+        text = "(its message cannot be printed)"
+    return storable(f"{type(error).__name__}: {text}" if text else type(error).__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    state: State
+    outcome: Outcome
+    attempts: int
+    starts: int
+    error: str | None
+    run_at: int | None = None
+
+
+def decide(
+    ending: Ending,
+    retry: Retry,
+    dispatches: Sequence[Dispatch],
+    *,
+    attempts: int,
+    starts: int,
+    cancel_requested: bool,
+    now: int,
+) -> Verdict:
+    """Where a job goes when an attempt ends. The counts include that attempt."""
+    outcome, error = ending.outcome, ending.error
+    unknown = blockers(dispatches)
+    starts -= not ending.started
+    free = outcome in (Outcome.SNOOZED, Outcome.INTERRUPTED)
+    if outcome is Outcome.HELD and not unknown and not ending.final:
+        # The answer arrived while the attempt was ending, so the next start can go on from it.
+        free, outcome, error, starts = True, Outcome.SNOOZED, None, starts - 1
+    attempts -= free
+
+    if outcome is Outcome.COMPLETED:
+        state = State.COMPLETED
+    elif outcome is Outcome.HELD:
+        state = State.HELD
+    elif outcome is Outcome.CANCELLED or cancel_requested:
+        state = State.CANCELLED
+    elif ending.final or (not free and attempts >= retry.attempts):
+        state = State.FAILED
+    elif not retry.allows_start_after(starts):
+        state = State.FAILED
+        error = error or f"the job used all of its {retry.max_starts} starts"
+    else:
+        delay = ending.delay
+        if delay is None:
+            delay = 0 if free else retry.delay(attempts)
+        if outcome is Outcome.LOST:
+            delay += random.uniform(0, _LOST_SPREAD)
+        run_at = max(now + milliseconds(delay), quiet_at(dispatches))
+        return Verdict(State.WAITING, outcome, attempts, starts, error, run_at)
+
+    if unknown and state is not State.HELD:
+        why = describe(OutcomeUnknown(unknown[0].name))
+        state, error = State.HELD, f"{why}, after {error}" if error else why
+        outcome = Outcome.HELD if outcome in (Outcome.COMPLETED, Outcome.CANCELLED) else outcome
+    return Verdict(state, outcome, attempts, starts, error)

@@ -1,0 +1,37 @@
+"""Which jobs a listing or a bulk change is about."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from cuebook.model.checks import known_names, label
+from cuebook.model.errors import InvalidInput
+from cuebook.model.states import State
+
+
+@dataclass(frozen=True)
+class JobFilter:
+    """`since` and `until` bound the last change of state. `error` is part of the last error."""
+
+    lane: str | None = None
+    actor: str | None = None
+    state: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    error: str | None = None
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in "lane", "actor", "error", "key":
+            if (text := getattr(self, name)) is not None:
+                label(name, text, limit=2000, error=InvalidInput)
+        if self.state is not None:
+            known_names("state", [self.state], [state.value for state in State], InvalidInput)
+        for name in "since", "until":
+            if (moment := getattr(self, name)) is not None:
+                check_moment(name, moment)
+
+
+def check_moment(name: str, value: object) -> datetime:
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise InvalidInput(f"{name} must be a datetime with a time zone, not {value!r}")
+    return value

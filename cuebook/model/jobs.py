@@ -1,0 +1,51 @@
+"""A job on its way through the engine: new, next in line, claimed."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+DEFAULT_PRIORITY = 5
+MAX_PRIORITY = 1000
+MAX_KEY_LENGTH = 512
+MAX_NAME_LENGTH = 128
+
+
+@dataclass(frozen=True, slots=True)
+class NewJob:
+    id: str
+    lane: str
+    actor: str
+    key: str | None
+    priority: int
+    payload: str = field(repr=False)
+    run_at: int | None = None  # epoch milliseconds; otherwise the database's now plus the delay
+    delay_ms: int = 0
+    revive: bool = False
+    watched: bool = False  # its actor has an `on_change` hook
+
+
+class Ticket(NamedTuple):
+    """A waiting job's place in its lane. This is all that a transport ever sees."""
+
+    priority: int
+    run_at: int
+    number: int
+    lane: str
+    wait_ms: int = 0
+
+
+class Claim(NamedTuple):
+    """The right to run a job, for as long as the row's fence stays the same."""
+
+    number: int
+    fence: int
+    id: str
+    lane: str
+    actor: str
+    key: str | None
+    attempt: int
+    starts: int
+    waited_ms: int
+    payload: str
+
+    def __repr__(self) -> str:
+        return f"Claim({self.id}, fence={self.fence})"

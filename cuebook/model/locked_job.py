@@ -1,0 +1,137 @@
+"""A job whose row is locked, and every change that may then be made to it."""
+
+from dataclasses import dataclass, field, replace
+
+from cuebook.model.effects import Dispatch, Fate, blockers, quiet_at
+from cuebook.model.endings import Ending, decide, describe
+from cuebook.model.errors import OutcomeUnknown, WrongState
+from cuebook.model.policies import Retry
+from cuebook.model.states import MOVES, Outcome, State
+
+
+@dataclass(slots=True)
+class LockedJob:
+    """Changes gather here, and the ledger saves them in the transaction that holds the lock."""
+
+    number: int
+    id: str
+    lane: str
+    actor: str
+    state: State
+    fence: int
+    priority: int
+    run_at: int
+    attempts: int
+    starts: int
+    cancel_requested: bool
+    watched: bool
+    error: str | None
+    worker: str | None
+    started_at: int | None
+    lease_until: int | None
+    changed_at: int
+    now: int
+    dispatches: dict[tuple[int, int], Dispatch] = field(default_factory=dict)
+
+    edited: bool = False
+    moved: bool = False
+    edited_dispatches: set[tuple[int, int]] = field(default_factory=set)
+    history: dict[str, object] | None = None
+
+    @property
+    def unknown(self) -> list[Dispatch]:
+        return blockers(self.dispatches.values())
+
+    def move(self, state: State) -> None:
+        if state is not self.state:
+            if state not in MOVES[self.state]:
+                raise WrongState(f"job {self.id} is {self.state} and cannot become {state}")
+            self.state, self.moved, self.changed_at = state, True, self.now
+            self.fence, self.lease_until = self.fence + 1, None
+        self.edited = True
+
+    def wait_until(self, run_at: int) -> None:
+        self.move(State.WAITING)
+        self.run_at = max(run_at, quiet_at(self.dispatches.values()))
+
+    def restart(self, run_at: int) -> None:
+        """Back to waiting with a fresh budget. Its effects stay."""
+        self.wait_until(run_at)
+        self.attempts, self.starts, self.cancel_requested = 0, 0, False
+
+    def end_attempt(self, ending: Ending, retry: Retry) -> Outcome:
+        verdict = decide(
+            ending,
+            retry,
+            list(self.dispatches.values()),
+            attempts=self.attempts,
+            starts=self.starts,
+            cancel_requested=self.cancel_requested,
+            now=self.now,
+        )
+        if verdict.state is not State.COMPLETED:
+            self.history = {
+                "job": self.number,
+                "fence": self.fence,
+                "attempt": self.attempts,
+                "worker": self.worker,
+                "started_at": self.started_at,
+                "ended_at": self.now,
+                "outcome": verdict.outcome.value,
+                "error": verdict.error,
+                "traceback": ending.traceback,
+            }
+        self.move(verdict.state)
+        self.attempts, self.starts = verdict.attempts, verdict.starts
+        self.run_at = verdict.run_at or self.run_at
+        if verdict.error is not None or verdict.state is State.COMPLETED:
+            self.error = verdict.error
+        return verdict.outcome
+
+    def put(self, dispatch: Dispatch) -> None:
+        if self.dispatches.get(dispatch.token) != dispatch:
+            self.dispatches[dispatch.token] = dispatch
+            self.edited_dispatches.add(dispatch.token)
+
+    def learn(self, report: Dispatch) -> None:
+        """Take in what became of a call, and go on if the job was held only for that."""
+        if (stored := self.dispatches.get(report.token)) is not None:
+            was_blocked = self.state is State.HELD and bool(self.unknown)
+            self.put(stored.learn(report))
+            if was_blocked:
+                self._release()
+
+    def conclude(self, effect: str, fate: Fate, result: str | None = None) -> None:
+        """Record an operator's word on the unknown calls of an effect."""
+        for dispatch in list(self.dispatches.values()):
+            if dispatch.name == effect and dispatch.in_doubt:
+                self.put(replace(dispatch, fate=fate, result=result, resolved=True))
+
+    def resolve(self, effect: str, fate: Fate, result: str | None) -> None:
+        was_blocked = self.state is State.HELD and bool(self.unknown)
+        self.conclude(effect, fate, result)
+        if was_blocked:
+            self._release()
+        elif self.state is State.WAITING:
+            self.wait_until(self.run_at)
+
+    def cancel(self) -> None:
+        """A running job is only asked to stop, and one with an unknown call is held."""
+        self.cancel_requested = self.edited = True
+        if self.state is State.ACTIVE:
+            return
+        if unknown := self.unknown:
+            self.move(State.HELD)
+            self.error = describe(OutcomeUnknown(unknown[0].name))
+        else:
+            self.move(State.CANCELLED)
+
+    def _release(self) -> None:
+        if self.unknown:
+            return
+        if self.cancel_requested:
+            self.move(State.CANCELLED)
+        else:
+            # The attempt that was held goes on, so it is not counted twice.
+            self.wait_until(self.now)
+            self.attempts, self.starts = max(self.attempts - 1, 0), max(self.starts - 1, 0)

@@ -1,0 +1,64 @@
+"""What the ledger says about a job, as users read it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from cuebook.model.effects import Effect
+from cuebook.model.states import Outcome, State
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def to_datetime(epoch_ms: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=epoch_ms)
+
+
+def to_epoch_ms(moment: datetime) -> int:
+    """Rounded up, so that nothing runs early."""
+    return -((_EPOCH - moment) // timedelta(milliseconds=1))
+
+
+@dataclass(frozen=True)
+class AttemptRecord:
+    attempt: int
+    worker: str
+    started_at: datetime
+    ended_at: datetime
+    outcome: Outcome
+    error: str | None = None
+    traceback: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class ActionRecord:
+    """Something that an operator did."""
+
+    action: str
+    by: str
+    reason: str | None
+    at: datetime
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    """The representation shows IDs only, so a record is safe to log."""
+
+    id: str
+    actor: str
+    lane: str
+    state: State
+    attempts: int
+    priority: int
+    key: str | None = field(repr=False)
+    args: list[Any] = field(repr=False)
+    kwargs: dict[str, Any] = field(repr=False)
+    error: str | None = field(repr=False)
+    cancel_requested: bool = field(repr=False)
+    created_at: datetime = field(repr=False)
+    run_at: datetime = field(repr=False)
+    changed_at: datetime = field(repr=False)
+    history: list[AttemptRecord] = field(repr=False)
+    effects: Mapping[str, Effect] = field(repr=False)
+    actions: list[ActionRecord] = field(repr=False)

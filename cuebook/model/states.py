@@ -1,0 +1,40 @@
+"""The states of a job, the moves between them, and the ways in which an attempt ends."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    DELAYED = "delayed"  # never stored: a waiting job whose run time lies ahead
+    ACTIVE = "active"
+    HELD = "held"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+# Any move that calls `on_change` can end in HELD, because the hook may raise.
+MOVES: Mapping[State, frozenset[State]] = {
+    State.WAITING: frozenset({State.ACTIVE, State.CANCELLED, State.HELD}),
+    State.ACTIVE: frozenset(
+        {State.COMPLETED, State.FAILED, State.CANCELLED, State.HELD, State.WAITING}
+    ),
+    State.HELD: frozenset({State.WAITING, State.CANCELLED}),
+    State.FAILED: frozenset({State.WAITING, State.HELD}),
+    State.CANCELLED: frozenset({State.WAITING, State.HELD}),
+    State.COMPLETED: frozenset(),
+}
+
+FINISHED = frozenset({State.COMPLETED, State.FAILED, State.CANCELLED})
+
+
+class Outcome(StrEnum):
+    COMPLETED = "completed"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    LOST = "lost"
+    INTERRUPTED = "interrupted"
+    SNOOZED = "snoozed"
+    HELD = "held"
+    CANCELLED = "cancelled"

@@ -1,0 +1,160 @@
+"""`book.jobs`: reading jobs and changing them one at a time."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+import dramatiq
+import sqlalchemy as sa
+
+from cuebook.model.checks import label, whole_number
+from cuebook.model.errors import InvalidInput, JobNotFound
+from cuebook.model.filters import JobFilter
+from cuebook.model.jobs import MAX_KEY_LENGTH, MAX_PRIORITY
+from cuebook.model.locked_job import LockedJob
+from cuebook.model.payload import to_json
+from cuebook.model.records import JobRecord
+from cuebook.operations import changes
+from cuebook.operations.actions import action
+from cuebook.persistence import queries
+from cuebook.persistence.controls import Action, delete_jobs, record_action
+from cuebook.persistence.ledger import Ledger
+from cuebook.persistence.transitions import lock_jobs, save_jobs
+
+MAX_PAGE = 10_000
+
+ActorOrName = dramatiq.Actor[..., Any] | str
+Records = list[JobRecord]
+
+
+class Jobs:
+    """Each method takes `session=`, to work in the caller's transaction. Changes record `by=`."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._database = ledger.database
+
+    def get(self, id: str, *, session: object = None) -> JobRecord | None:
+        with self._database.transaction(session) as connection:
+            return queries.get(connection, _id(id))
+
+    def find(self, actor: ActorOrName, key: str, *, session: object = None) -> JobRecord | None:
+        key = label("key", key, limit=MAX_KEY_LENGTH, error=InvalidInput)
+        with self._database.transaction(session) as connection:
+            found = queries.page(connection, JobFilter(actor=_name(actor), key=key), 1)
+        return found[0] if found else None
+
+    def list(
+        self,
+        *,
+        lane: str | None = None,
+        actor: ActorOrName | None = None,
+        state: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        error: str | None = None,
+        limit: int = 100,
+        before: str | None = None,
+        session: object = None,
+    ) -> Records:
+        """Newest first. For the next page, pass the last record's ID as `before`."""
+        whole_number("limit", limit, maximum=MAX_PAGE, error=InvalidInput)
+        wanted = JobFilter(
+            lane, None if actor is None else _name(actor), state, since, until, error
+        )
+        with self._database.transaction(session) as connection:
+            cursor = None if before is None else _number(connection, before)
+            return queries.page(connection, wanted, limit, cursor)
+
+    def retry(
+        self,
+        id: str,
+        repeat_unknown: bool = False,
+        *,
+        priority: int | None = None,
+        by: str | None = None,
+        reason: str | None = None,
+        session: object = None,
+    ) -> JobRecord:
+        """Run a failed, cancelled or held job again with a fresh budget, or a delayed one now."""
+        if priority is not None:
+            whole_number("priority", priority, minimum=0, maximum=MAX_PRIORITY, error=InvalidInput)
+        done = action("retry, repeating unknown calls" if repeat_unknown else "retry", by, reason)
+        return self._change(
+            id, lambda job: changes.retry(job, repeat_unknown, priority), done, session
+        )
+
+    def cancel(
+        self, id: str, *, by: str | None = None, reason: str | None = None, session: object = None
+    ) -> JobRecord:
+        """A running job is only asked to stop, and a finished one stays as it is."""
+        return self._change(id, changes.cancel, action("cancel", by, reason), session)
+
+    def resolve(
+        self,
+        id: str,
+        effect: str,
+        *,
+        happened: bool,
+        result: object = None,
+        reason: str | None = None,
+        by: str | None = None,
+        session: object = None,
+    ) -> JobRecord:
+        """Say what became of an unknown effect. A job that was held for it goes on."""
+        if not isinstance(happened, bool) or (result is not None and not happened):
+            raise InvalidInput("happened must be True or False, and only True can have a result")
+        name = label("effect", effect, limit=MAX_KEY_LENGTH, error=InvalidInput)
+        stored = to_json("result", result) if happened else None
+        done = action(f"resolve {name}: {'happened' if happened else 'did not happen'}", by, reason)
+        return self._change(
+            id, lambda job: changes.resolve(job, name, happened, stored), done, session
+        )
+
+    def remove(
+        self, id: str, *, by: str | None = None, reason: str | None = None, session: object = None
+    ) -> bool:
+        """Delete a job, and say whether there was one. Refuses active and held jobs."""
+        done = action("remove", by, reason)
+        with self._database.writing(session) as connection:
+            try:
+                job = _lock(connection, id)
+            except JobNotFound:
+                return False
+            changes.check_removable(job)
+            record_action(connection, done, [(None, job.id)])
+            delete_jobs(connection, [job.number])
+        return True
+
+    def _change(
+        self, id: str, change: Callable[[LockedJob], None], done: Action, session: object
+    ) -> JobRecord:
+        with self._database.writing(session) as connection:
+            job = _lock(connection, id)
+            change(job)
+            save_jobs(self._ledger, connection, [job])
+            if job.edited or job.edited_dispatches:
+                record_action(connection, done, [(job.number, job.id)])
+            record = queries.get(connection, job.id)
+        assert record is not None
+        return record
+
+
+def _id(job_id: object) -> str:
+    return label("a job's ID", job_id, limit=MAX_KEY_LENGTH, error=InvalidInput)
+
+
+def _name(actor: ActorOrName) -> str:
+    return actor.actor_name if isinstance(actor, dramatiq.Actor) else actor
+
+
+def _number(connection: sa.Connection, job_id: str) -> int:
+    if (number := queries.number_of(connection, _id(job_id))) is None:
+        raise JobNotFound(f"there is no job {job_id}")
+    return number
+
+
+def _lock(connection: sa.Connection, job_id: str) -> LockedJob:
+    if not (locked := lock_jobs(connection, [_number(connection, job_id)])):
+        raise JobNotFound(f"there is no job {job_id}")
+    return locked[0]

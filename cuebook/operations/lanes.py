@@ -1,0 +1,48 @@
+"""`book.lanes`: controls that reach every worker within two seconds, and outlast restarts."""
+
+from cuebook.model.checks import known_names
+from cuebook.model.errors import InvalidInput
+from cuebook.model.policies import Rate
+from cuebook.operations.actions import action
+from cuebook.persistence import rates
+from cuebook.persistence.controls import Action, LaneControl, control_lane, read_lane_controls
+from cuebook.persistence.ledger import Ledger
+
+
+class Lanes:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def pause(self, lane: str, *, by: str | None = None, reason: str | None = None) -> None:
+        """No more claims. Running jobs finish, and sends still succeed."""
+        self._control(lane, action("pause", by, reason), paused=True)
+
+    def resume(self, lane: str, *, by: str | None = None, reason: str | None = None) -> None:
+        self._control(lane, action("resume", by, reason), paused=False)
+
+    def set_rate(
+        self, lane: str, rate: Rate | None, *, by: str | None = None, reason: str | None = None
+    ) -> None:
+        """Override the declared rate. `None` means no limit."""
+        if rate is not None and not isinstance(rate, Rate):
+            raise InvalidInput(f"rate must be a Rate(...) or None, not {rate!r}")
+        text = str(rate or "off")
+        self._control(lane, action(f"set rate {text}", by, reason), rate=text)
+
+    def reset_rate(self, lane: str, *, by: str | None = None, reason: str | None = None) -> None:
+        """Go back to the declared rate."""
+        self._control(lane, action("reset rate", by, reason), rate=None)
+
+    def rate_wait(self, lane: str) -> float:
+        """Seconds until the lane's rate admits another claim: zero if it does now."""
+        with self._ledger.database.transaction() as connection:
+            control = read_lane_controls(connection).get(lane, LaneControl())
+            if (rate := control.rate_in_force(self._ledger.catalog.lane(lane).rate)) is None:
+                return 0
+            room, wait = rates.window_room(connection, lane, rate)
+        return 0 if room else wait
+
+    def _control(self, lane: str, done: Action, **values: object) -> None:
+        known_names("lane", [lane], self._ledger.catalog.lanes, InvalidInput)
+        with self._ledger.database.writing() as connection:
+            control_lane(connection, lane, done, **values)

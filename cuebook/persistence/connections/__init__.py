@@ -1,0 +1,1 @@
+"""Connections to the ledger, and what differs between SQLite and PostgreSQL in opening them."""

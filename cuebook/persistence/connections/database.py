@@ -1,0 +1,178 @@
+"""The ledger's database: its engines, and whose transaction a piece of work belongs in."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+import sqlalchemy as sa
+from sqlalchemy import event
+
+from cuebook.model.errors import ConfigurationError, InvalidInput, WrongState
+from cuebook.persistence.connections import sqlite
+from cuebook.persistence.connections.failures import explain
+from cuebook.persistence.connections.pool import Pool
+from cuebook.persistence.schema import Schema
+
+_engines: weakref.WeakSet[sa.Engine] = weakref.WeakSet()
+
+
+def _forget_parents_connections() -> None:
+    for engine in _engines:
+        engine.dispose(close=False)
+
+
+os.register_at_fork(after_in_child=_forget_parents_connections)
+
+
+class Database:
+    def __init__(self, url: sa.URL) -> None:
+        self.url = url
+        self.is_sqlite = url.get_backend_name() == "sqlite"
+        self.driver = sqlite if self.is_sqlite else _postgres()
+        self._schema = Schema()
+        self._migrated = False
+        self._migrating = threading.Lock()
+        self._lent: ContextVar[sa.Connection | None] = ContextVar("lent", default=None)
+        self.engine = self._engine(for_host=True, pool_size=16, max_overflow=16)
+        self.senders = self.pool(16)
+
+    def pool(self, size: int) -> Pool:
+        engine = self._engine(for_host=False, pool_size=size, max_overflow=0, pool_timeout=10)
+        return Pool(engine, self.driver.BEGIN)
+
+    def _engine(self, *, for_host: bool, **pool: int) -> sa.Engine:
+        engine: sa.Engine = self.driver.create_engine(self.url, for_host=for_host, **pool)
+        if self.is_sqlite:
+            event.listen(engine, "checkout", self._migrate_once)
+        _engines.add(engine)
+        return engine
+
+    @cached_property
+    def _maintenance(self) -> sa.Engine:
+        engine: sa.Engine = self.driver.create_engine(
+            self.url, for_host=True, poolclass=sa.NullPool
+        )
+        return engine
+
+    def add_migrations(self, package: str, folder: Path) -> None:
+        self._schema.add(package, folder)
+        self._migrated = False
+
+    def migrate(self) -> None:
+        with self._migrating, _explained(), self._maintenance.begin() as connection:
+            if self._schema.behind(connection):
+                if self.is_sqlite:
+                    connection.exec_driver_sql(sqlite.BEGIN)
+                self._schema.migrate(connection)
+        self._migrated = True
+
+    def _migrate_once(self, *checkout: object) -> None:
+        if not self._migrated:
+            self.migrate()
+
+    def check_schema(self, pool: Pool) -> None:
+        with pool.read() as connection:
+            self._schema.check(connection)
+
+    @property
+    def lent(self) -> sa.Connection | None:
+        """The transaction that the code now running was handed, if any."""
+        return self._lent.get()
+
+    @contextmanager
+    def lend(self, connection: Any) -> Iterator[None]:
+        """Hand a transaction to a host's code. Its sends join it, and only we may end it."""
+        token = self._lent.set(connection)
+        outermost = "commit" not in vars(connection)
+        connection.commit = connection.rollback = _refuse_to_end
+        try:
+            yield
+        finally:
+            self._lent.reset(token)
+            if outermost:
+                del connection.commit, connection.rollback
+
+    def callers(self, session: object) -> sa.Connection | None:
+        """The caller's transaction: the one given as `session=`, else the one lent."""
+        if session is None:
+            return self.lent
+        connection = session if isinstance(session, sa.Connection) else _connection_of(session)
+        self._check_is_ledger(connection)
+        return connection
+
+    def _check_is_ledger(self, connection: sa.Connection) -> None:
+        theirs = connection.engine.url
+        if connection.engine in _engines and theirs == self.url:
+            return
+        same = theirs.get_backend_name() == self.url.get_backend_name()
+        if same and self.is_sqlite:
+            same = os.path.realpath(theirs.database or "") == os.path.realpath(
+                str(self.url.database)
+            )
+        if not same:
+            raise InvalidInput("session= must be connected to the ledger's own database")
+        if self.is_sqlite and not self._migrated:
+            if getattr(connection.connection.driver_connection, "in_transaction", False):
+                self._schema.migrate(connection)  # the caller may hold the only write lock
+            else:
+                self.migrate()
+
+    @contextmanager
+    def transaction(self, session: object = None) -> Iterator[sa.Connection]:
+        """The caller's transaction or a new one, with no limit on how long it lasts."""
+        if (connection := self.callers(session)) is not None:
+            yield connection
+            return
+        with _explained(), self.engine.begin() as connection:
+            yield connection
+
+    @contextmanager
+    def writing(self, session: object = None) -> Iterator[sa.Connection]:
+        """The caller's transaction or a short one, which gives up on a lock that is not freed."""
+        if (connection := self.callers(session)) is not None:
+            yield connection
+            return
+        with self.senders.transaction() as connection:
+            yield connection
+
+    def close(self) -> None:
+        self.engine.dispose()
+        self.senders.close()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except sa.exc.SQLAlchemyError as error:
+        explain(error)
+        raise
+
+
+def _refuse_to_end() -> NoReturn:
+    raise WrongState("Cuebook ends this transaction: return to commit, raise to roll back")
+
+
+def _connection_of(session: object) -> sa.Connection:
+    from sqlalchemy.orm import Session, scoped_session  # slow to import, and not all hosts use it
+
+    if not isinstance(session, Session | scoped_session):
+        raise InvalidInput(
+            f"session= takes a SQLAlchemy Session or Connection, not {type(session).__name__}"
+        )
+    return session.connection()
+
+
+def _postgres() -> ModuleType:
+    try:
+        from cuebook.persistence.connections import postgres
+    except ImportError as error:
+        raise ConfigurationError("PostgreSQL needs: pip install 'cuebook[postgres]'") from error
+    return postgres

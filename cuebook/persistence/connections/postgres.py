@@ -1,0 +1,66 @@
+"""PostgreSQL engines that fail promptly and keep no session state, so that PgBouncer works."""
+
+import socket
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+import sqlalchemy as sa
+from psycopg.abc import RV, PQGen
+from sqlalchemy import event
+
+# The second limit frees the rows of a worker that froze inside a transaction.
+BEGIN = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '2s';"
+    " SET LOCAL idle_in_transaction_session_timeout = '10s'"
+)
+REPLY_TIMEOUT = 10.0
+
+_DEFAULTS = {
+    "connect_timeout": 3,
+    "application_name": "cuebook",
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+}
+
+
+class _ImpatientConnection(psycopg.Connection[Any]):
+    """Gives up on a server that keeps the socket open and says nothing."""
+
+    def wait(self, gen: PQGen[RV], interval: float = 0.1, timeout: float | None = None) -> RV:
+        try:
+            return super().wait(gen, interval, REPLY_TIMEOUT if timeout is None else timeout)
+        except psycopg.errors._WaitTimeout:
+            self.pgconn.finish()
+            raise psycopg.OperationalError(f"no reply in {REPLY_TIMEOUT:g} seconds") from None
+
+
+def create_engine(url: sa.URL, *, for_host: bool, **pool: Any) -> sa.Engine:
+    arguments = {name: value for name, value in _DEFAULTS.items() if name not in url.query}
+    options = {"pool_pre_ping": True} if for_host else {"isolation_level": "AUTOCOMMIT"}
+    engine = sa.create_engine(
+        url,
+        connect_args={**arguments, "prepare_threshold": None},
+        hide_parameters=True,
+        use_native_hstore=False,
+        **options,
+        **pool,
+    )
+    if not for_host:
+        event.listen(engine, "do_connect", _connect_impatiently)
+    return engine
+
+
+def _connect_impatiently(
+    dialect: object, record: object, args: list[Any], kwargs: dict[str, Any]
+) -> _ImpatientConnection:
+    return _ImpatientConnection.connect(*args, **kwargs)
+
+
+def sever(connection: Any) -> None:
+    """From another thread, cut the socket, so that the server rolls back and unlocks."""
+    with suppress(OSError, psycopg.Error):
+        with socket.socket(fileno=socket.dup(connection.fileno())) as duplicate:
+            duplicate.shutdown(socket.SHUT_RDWR)
+        connection.cancel_safe(timeout=1)  # a running statement would not notice the socket

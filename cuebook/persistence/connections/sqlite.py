@@ -1,0 +1,87 @@
+"""SQLite engines: WAL, durable commits, and a write lock taken at the right moment."""
+
+import re
+import sqlite3
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import event
+
+from cuebook.model.errors import ConfigurationError, LedgerUnavailable
+
+BEGIN = "BEGIN IMMEDIATE"
+BUSY_TIMEOUT = 10.0
+
+_NEEDS_NO_LOCK = re.compile(r"[\s(]*(SELECT|PRAGMA|EXPLAIN|VACUUM|BEGIN|ATTACH)\b", re.IGNORECASE)
+
+
+def create_engine(url: sa.URL, *, for_host: bool, **pool: Any) -> sa.Engine:
+    if sqlite3.sqlite_version_info < (3, 35):
+        raise ConfigurationError(f"SQLite 3.35 or later is needed, not {sqlite3.sqlite_version}")
+    arguments = {"isolation_level": None, "timeout": BUSY_TIMEOUT, "check_same_thread": False}
+    engine = sa.create_engine(url, connect_args=arguments, hide_parameters=True, **pool)
+    event.listen(engine, "do_connect", lambda *_: _make_folder(Path(url.database or "").parent))
+    event.listen(engine, "connect", _configure)
+    if for_host:
+        event.listen(engine, "before_cursor_execute", _begin_at_first_write)
+    return engine
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise LedgerUnavailable(f"cannot create {folder}: {error.strerror}") from error
+
+
+def _configure(connection: sqlite3.Connection, record: object) -> None:
+    # The switch to WAL ignores the busy timeout when processes start together.
+    deadline = time.monotonic() + BUSY_TIMEOUT
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            if not is_busy(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA foreign_keys = ON")
+
+
+def _begin_at_first_write(
+    connection: object, cursor: sqlite3.Cursor, sql: str, values: object, context: Any, many: bool
+) -> None:
+    """Reads block nobody, and a write after a read waits its turn instead of failing.
+
+    That is how PostgreSQL's default isolation behaves, so a host's code suits both.
+    """
+    if cursor.connection.in_transaction:
+        return
+    statement = context.compiled.statement if context and context.compiled else None
+    if isinstance(statement, sa.GenerativeSelect):
+        writes = statement._for_update_arg is not None
+    else:
+        writes = not _NEEDS_NO_LOCK.match(sql)
+    if writes:
+        cursor.execute(BEGIN)
+
+
+def is_busy(error: BaseException | None) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+
+
+def sever(connection: Any) -> None:
+    """From another thread, roll back and let the connection write no more."""
+    with suppress(sqlite3.Error):
+        connection.interrupt()
+        connection.set_authorizer(
+            lambda action, detail, *_: (
+                sqlite3.SQLITE_OK if detail == "ROLLBACK" else sqlite3.SQLITE_DENY
+            )
+        )
+        connection.rollback()

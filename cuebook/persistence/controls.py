@@ -1,0 +1,53 @@
+"""What operators change: single jobs, and lanes. Each action is recorded with who and why."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from cuebook.model.policies import Rate, parse_rate
+from cuebook.persistence.sql import Now, upsert
+from cuebook.persistence.tables import actions, jobs, lanes
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    operator: str
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class LaneControl:
+    paused: bool = False
+    rate: str | None = None
+
+    def rate_in_force(self, declared: Rate | None) -> Rate | None:
+        return declared if self.rate is None else parse_rate("the stored rate", self.rate)
+
+
+def record_action(
+    connection: sa.Connection, action: Action, subjects: Sequence[tuple[int | None, str]]
+) -> None:
+    """Each subject is a job's number and ID, or no number and a name."""
+    if subjects:
+        insert = actions.insert().values(
+            at=Now(), action=action.name, operator=action.operator, reason=action.reason
+        )
+        connection.execute(insert, [{"job": job, "subject": name} for job, name in subjects])
+
+
+def delete_jobs(connection: sa.Connection, numbers: Sequence[int]) -> None:
+    connection.execute(jobs.delete().where(jobs.c.number.in_(numbers)))
+
+
+def read_lane_controls(connection: sa.Connection) -> dict[str, LaneControl]:
+    return {
+        row.name: LaneControl(row.paused, row.rate) for row in connection.execute(lanes.select())
+    }
+
+
+def control_lane(connection: sa.Connection, lane: str, action: Action, **values: object) -> None:
+    insert = upsert(connection, lanes).values(name=lane, **values)
+    connection.execute(insert.on_conflict_do_update(index_elements=[lanes.c.name], set_=values))
+    record_action(connection, action, [(None, lane)])

@@ -1,0 +1,120 @@
+"""The common writes of running jobs, batched: marks, their outcomes and plain completions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import sqlalchemy as sa
+
+from cuebook.model.effects import Dispatch
+from cuebook.model.endings import Ending
+from cuebook.model.jobs import Claim
+from cuebook.persistence.sql import Dialect, Statement, pack
+
+
+class Kind(Enum):
+    MARK = auto()  # a call is about to leave; fenced
+    REPORT = auto()  # what became of a call; a fact, so it counts without the claim
+    END = auto()  # the attempt is over; fenced
+
+
+@dataclass(slots=True)
+class Write:
+    kind: Kind
+    claim: Claim
+    dispatch: Dispatch | None = None
+    ending: Ending | None = None
+
+
+def _live(sql: Dialect) -> str:
+    claims = sql.rows("claim", job="bigint", held_at="bigint", completes="boolean")
+    return f"""live AS (
+        SELECT number, fence, completes FROM {claims} CROSS JOIN cuebook_jobs
+        WHERE number = claim.job AND fence = claim.held_at
+        {f"AND number {sql.among_list('numbers')} {sql.skip_locked}" if sql.postgres else ""}
+    )"""
+
+
+def _record(sql: Dialect) -> str:
+    text = dict.fromkeys(["name", "reference", "if_unknown", "fate", "result"], "text")
+    whole = dict.fromkeys(["job", "fence", "ordinal", "settle_ms"], "bigint")
+    columns = ", ".join([*text, *whole, "returned"])
+    return f"""
+        INSERT INTO cuebook_dispatches ({columns}, marked_at)
+        SELECT {columns}, {sql.now} FROM {sql.rows("calls", returned="boolean", **text, **whole)}
+        WHERE (job, fence) IN (SELECT number, fence FROM live)
+        ON CONFLICT (job, fence, ordinal) DO UPDATE
+        SET fate = excluded.fate, result = excluded.result, returned = excluded.returned
+    """
+
+
+def _complete(sql: Dialect) -> str:
+    return f"""
+        UPDATE cuebook_jobs
+        SET state = 'completed', fence = fence + 1, lease_until = NULL, error = NULL,
+            changed_at = {sql.now}
+        WHERE number {sql.among("SELECT number FROM live WHERE completes")}
+    """
+
+
+def _statement(*changes: str) -> Statement:
+    spell = {"record": _record, "complete": _complete}
+    return Statement(
+        lambda sql: (
+            f"WITH {_live(sql)}"
+            + "".join(f", {name}_step AS ({spell[name](sql)})" for name in changes)
+            + " SELECT number, fence FROM live"
+        )
+    )
+
+
+# PostgreSQL does it all in one statement. SQLite allows no writes in a WITH, so it takes three.
+_AT_ONCE = {
+    (False, False): _statement(),
+    (True, False): _statement("record"),
+    (False, True): _statement("complete"),
+    (True, True): _statement("record", "complete"),
+}
+_RECORD = Statement(lambda sql: f"WITH {_live(sql)} {_record(sql)}")
+_COMPLETE = Statement(lambda sql: f"WITH {_live(sql)} {_complete(sql)}")
+
+
+def write_progress(connection: sa.Connection, writes: Iterable[Write]) -> set[tuple[int, int]]:
+    """The (number, fence) of the claims written for. The others were stale, or locked."""
+    claims: dict[tuple[int, int], bool] = {}
+    calls: dict[tuple[int, int, int], dict[str, object]] = {}
+    for write in writes:
+        key = write.claim.number, write.claim.fence
+        claims[key] = claims.get(key, False) or write.kind is Kind.END
+        if write.dispatch is not None:
+            calls[*key, write.dispatch.ordinal] = dispatch_row(key[0], write.dispatch)
+    values = {
+        "numbers": pack([number for number, _ in claims]),
+        "claim": pack([{"job": n, "held_at": f, "completes": c} for (n, f), c in claims.items()]),
+        "calls": pack(list(calls.values())),
+    }
+    records, completes = bool(calls), any(claims.values())
+    if connection.dialect.name == "postgresql":
+        live = _AT_ONCE[records, completes](connection, **values)
+    else:
+        live = _AT_ONCE[False, False](connection, **values)
+        if records:
+            _RECORD(connection, **values)
+        if completes:
+            _COMPLETE(connection, **values)
+    return {(number, fence) for number, fence in live}
+
+
+def dispatch_row(job: int, dispatch: Dispatch) -> dict[str, object]:
+    return {
+        "job": job,
+        "fence": dispatch.fence,
+        "ordinal": dispatch.ordinal,
+        "name": dispatch.name,
+        "reference": dispatch.reference,
+        "if_unknown": dispatch.if_unknown.value,
+        "settle_ms": dispatch.settle_ms,
+        "fate": dispatch.fate.value,
+        "result": dispatch.result,
+        "returned": dispatch.returned,
+    }

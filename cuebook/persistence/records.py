@@ -1,0 +1,80 @@
+"""Reading jobs back, with their history, effects and operators' actions."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from cuebook.model.effects import Dispatch, Fate, IfUnknown, effects_of
+from cuebook.model.records import ActionRecord, AttemptRecord, JobRecord, to_datetime
+from cuebook.model.states import Outcome, State
+from cuebook.persistence.sql import Now
+from cuebook.persistence.tables import actions, attempts, dispatches
+
+
+def read_dispatches(connection: sa.Connection, numbers: Sequence[int]) -> dict[int, list[Dispatch]]:
+    found = defaultdict(list)
+    for row in _children(connection, dispatches, numbers):
+        values = {**row._mapping, "fate": Fate(row.fate), "if_unknown": IfUnknown(row.if_unknown)}
+        found[values.pop("job")].append(Dispatch(**values))
+    return found
+
+
+def read_records(connection: sa.Connection, query: sa.Select[Any]) -> list[JobRecord]:
+    """The records for a query of whole job rows."""
+    rows = connection.execute(query.add_columns(Now().label("now"))).all()
+    if not rows:
+        return []
+    numbers = [row.number for row in rows]
+    calls = read_dispatches(connection, numbers)
+    history, acted = defaultdict(list), defaultdict(list)
+    for row in _children(connection, attempts, numbers):
+        times = to_datetime(row.started_at), to_datetime(row.ended_at)
+        history[row.job].append(
+            AttemptRecord(
+                row.attempt, row.worker, *times, Outcome(row.outcome), row.error, row.traceback
+            )
+        )
+    for row in _children(connection, actions, numbers):
+        acted[row.job].append(
+            ActionRecord(row.action, row.operator, row.reason, to_datetime(row.at))
+        )
+    return [_record(row, history[row.number], calls[row.number], acted[row.number]) for row in rows]
+
+
+def _children(connection: sa.Connection, table: sa.Table, numbers: Sequence[int]) -> Sequence[Any]:
+    query = sa.select(table).where(table.c.job.in_(numbers)).order_by(*table.primary_key)
+    return connection.execute(query).all()
+
+
+def _record(
+    row: Any, history: list[AttemptRecord], calls: list[Dispatch], acted: list[ActionRecord]
+) -> JobRecord:
+    state = State(row.state)
+    if state is State.WAITING and row.run_at > row.now:
+        state = State.DELAYED
+    if state is State.COMPLETED:
+        times = to_datetime(row.started_at), to_datetime(row.changed_at)
+        history.append(AttemptRecord(row.attempts, row.worker, *times, Outcome.COMPLETED))
+    payload = json.loads(row.payload)
+    return JobRecord(
+        id=row.id,
+        actor=row.actor,
+        lane=row.lane,
+        state=state,
+        attempts=row.attempts,
+        priority=row.priority,
+        key=row.key,
+        args=payload["args"],
+        kwargs=payload["kwargs"],
+        error=row.error,
+        cancel_requested=row.cancel_requested,
+        created_at=to_datetime(row.created_at),
+        run_at=to_datetime(row.run_at),
+        changed_at=to_datetime(row.changed_at),
+        history=history,
+        effects=effects_of(calls),
+        actions=acted,
+    )

@@ -1,0 +1,58 @@
+"""Deleting finished jobs, a bounded batch at a time. Held and unfinished jobs are never touched."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from cuebook.model.catalog import Catalog
+from cuebook.model.checks import milliseconds
+from cuebook.model.policies import Keep
+from cuebook.model.states import FINISHED, State
+from cuebook.persistence.connections.pool import Pool
+from cuebook.persistence.sql import Now
+from cuebook.persistence.tables import NOT_WAITING, jobs
+
+BATCH = 1000
+
+c = jobs.c
+
+
+def prune_lane(pool: Pool, catalog: Catalog, lane: str) -> bool:
+    """One pass. Says whether more may be left. Actors unknown here may ask to be kept longer."""
+    deleted = [_prune(pool, lane, *group) for group in _groups(catalog, lane)]
+    return BATCH in deleted
+
+
+def _groups(catalog: Catalog, lane: str) -> Iterator[tuple[State, Keep, list[str]]]:
+    """Actors with the same rule share its count."""
+    for state in FINISHED:
+        actors = defaultdict(list)
+        for actor in catalog.actors:
+            rules = catalog.rules(lane, actor)
+            keep = rules.keep_completed if state is State.COMPLETED else rules.keep_failed
+            actors[keep].append(actor)
+        for keep, names in actors.items():
+            yield state, keep, names
+
+
+def _prune(pool: Pool, lane: str, state: State, keep: Keep, actors: list[str]) -> int:
+    group = sa.select(c.number).where(
+        NOT_WAITING, c.lane == lane, c.state == state.value, c.actor.in_(actors)
+    )
+    # Read first: on SQLite even a delete of nothing takes the write lock.
+    with pool.read() as connection:
+        doomed: list[int] = []
+        if keep.age is not None:
+            old = group.where(c.changed_at < Now() - milliseconds(keep.age))
+            doomed += connection.scalars(old.order_by(c.changed_at).limit(BATCH))
+        if keep.count is not None and not doomed:
+            newest_first = group.order_by(c.changed_at.desc(), c.number.desc())
+            doomed += connection.scalars(newest_first.offset(keep.count).limit(BATCH))
+    if not doomed:
+        return 0
+    # The state is checked again under the lock, because the job may have been revived since.
+    unchanged = sa.select(c.number).where(c.number.in_(doomed), c.state + "" == state.value)
+    with pool.write() as connection:
+        free = unchanged.with_for_update(skip_locked=True)
+        return connection.execute(jobs.delete().where(c.number.in_(free))).rowcount

@@ -1,0 +1,74 @@
+"""Alembic migrations: the engine's, and those of installed packages, each with a version table.
+
+A revision is named `<generation>_<step>`. Within a generation a step only adds, so older code
+runs on a newer schema and a deploy can be rolled back.
+"""
+
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import sqlalchemy as sa
+
+from cuebook.model.errors import SchemaMismatch
+
+if TYPE_CHECKING:
+    from alembic.config import Config
+
+_FOLDER = Path(__file__).parent / "migrations"
+_MIGRATION_LOCK_KEY = int.from_bytes(b"cuebook")
+_alembic_lock = threading.Lock()  # Alembic's `op` and `context` are global
+
+
+class Schema:
+    def __init__(self) -> None:
+        self._folders = {"cuebook_version": _FOLDER / "versions"}
+
+    def add(self, package: str, folder: Path) -> None:
+        self._folders[f"cuebook_version_{package}"] = folder
+
+    def migrate(self, connection: sa.Connection) -> None:
+        """Upgrade inside the connection's transaction. Concurrent callers take turns."""
+        from alembic import command  # slow to import, and most producers never need it
+
+        if connection.dialect.name == "postgresql":
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK_KEY)))
+        for table in self.behind(connection):
+            with _alembic_lock:
+                command.upgrade(self._config(table, connection), "head")
+
+    def check(self, connection: sa.Connection) -> None:
+        if self.behind(connection):
+            raise SchemaMismatch("the database is behind this code; run `cuebook migrate`")
+
+    def behind(self, connection: sa.Connection) -> list[str]:
+        """The version tables that have migrations left to run."""
+        return [table for table in self._folders if self._is_behind(table, connection)]
+
+    def _is_behind(self, table: str, connection: sa.Connection) -> bool:
+        from alembic.runtime.migration import MigrationContext
+        from alembic.script import ScriptDirectory
+
+        context = MigrationContext.configure(connection, opts={"version_table": table})
+        current = context.get_current_revision()
+        scripts = ScriptDirectory.from_config(self._config(table, connection))
+        head = scripts.get_current_head() or ""
+        if current is None or current in {script.revision for script in scripts.walk_revisions()}:
+            return current != head
+        if current.partition("_")[0] != head.partition("_")[0]:
+            raise SchemaMismatch(
+                f"{table} is at {current}, which code written for {head} cannot use; upgrade it"
+            )
+        return False
+
+    def _config(self, table: str, connection: sa.Connection) -> "Config":
+        from alembic.config import Config
+
+        config = Config(attributes={"connection": connection, "version_table": table})
+        config.set_main_option("path_separator", "newline")
+        for option, path in (
+            ("script_location", _FOLDER),
+            ("version_locations", self._folders[table]),
+        ):
+            config.set_main_option(option, str(path).replace("%", "%%"))
+        return config

@@ -1,0 +1,78 @@
+"""The writes of running jobs that need the job reread: failures, holds, and anything late."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import sqlalchemy as sa
+
+from cuebook.model.effects import Fate
+from cuebook.model.endings import Ending
+from cuebook.model.locked_job import LockedJob
+from cuebook.model.states import Outcome, State
+from cuebook.persistence.ledger import Ledger
+from cuebook.persistence.progress import Kind, Write
+from cuebook.persistence.tables import jobs
+from cuebook.persistence.transitions import lock_jobs, save_jobs
+
+_LOST = Ending(Outcome.LOST, "the worker died or froze, and its lease ran out")
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    """What the ledger made of a write. An ending that was accepted has a state and an outcome."""
+
+    accepted: bool
+    state: State | None = None
+    outcome: Outcome | None = None
+
+
+ACCEPTED = Receipt(True)
+FENCED = Receipt(False)
+COMPLETED = Receipt(True, State.COMPLETED, Outcome.COMPLETED)
+
+
+def settle(
+    ledger: Ledger, connection: sa.Connection, writes: Sequence[Write]
+) -> list[Receipt | None]:
+    """A receipt for each write, or None where another transaction has the row: try it again."""
+    numbers = {write.claim.number for write in writes}
+    locked = {job.number: job for job in lock_jobs(connection, list(numbers), skip_locked=True)}
+    busy: set[int] = set()
+    if missing := numbers - locked.keys():
+        busy.update(connection.scalars(sa.select(jobs.c.number).where(jobs.c.number.in_(missing))))
+    receipts: list[Receipt | None] = []
+    for write in writes:
+        if job := locked.get(write.claim.number):
+            receipts.append(_apply(ledger, job, write))
+        else:
+            receipts.append(None if write.claim.number in busy else FENCED)
+    save_jobs(ledger, connection, list(locked.values()))
+    return receipts
+
+
+def _apply(ledger: Ledger, job: LockedJob, write: Write) -> Receipt:
+    live = job.fence == write.claim.fence
+    dispatch = write.dispatch
+    if write.kind is Kind.REPORT and dispatch is not None:
+        if not live and dispatch.fate in (Fate.RULED_OUT, Fate.DISMISSED):
+            return FENCED  # a stale worker's opinion, unlike a call's own outcome
+        job.learn(dispatch)
+        return ACCEPTED
+    if not live:
+        return FENCED
+    if dispatch is not None:
+        job.put(replace(dispatch, marked_at=job.now))
+        return ACCEPTED
+    assert write.ending is not None
+    outcome = job.end_attempt(write.ending, ledger.catalog.rules(job.lane, job.actor).retry)
+    return Receipt(True, job.state, outcome)
+
+
+def reap(ledger: Ledger, connection: sa.Connection, leases: Mapping[int, int]) -> list[LockedJob]:
+    """Record as lost the attempts whose leases still end when they were seen to."""
+    active = lock_jobs(connection, list(leases), state=State.ACTIVE, skip_locked=True)
+    lost = [job for job in active if job.lease_until == leases[job.number]]
+    for job in lost:
+        job.end_attempt(_LOST, ledger.catalog.rules(job.lane, job.actor).retry)
+    save_jobs(ledger, connection, lost)
+    return lost

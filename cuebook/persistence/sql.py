@@ -1,0 +1,85 @@
+"""The few phrases in which SQLite and PostgreSQL differ, so that each statement is written once.
+
+A batch travels as one JSON parameter: it costs a single round trip whatever its size.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
+
+pack = json.JSONEncoder(separators=(",", ":")).encode
+
+
+@dataclass(frozen=True)
+class Dialect:
+    postgres: bool
+
+    @property
+    def now(self) -> str:
+        """Not `now()`, which stands still for a whole transaction."""
+        if self.postgres:
+            return "CAST(floor(date_part('epoch', statement_timestamp()) * 1000) AS bigint)"
+        return "CAST(round((julianday('now') - 2440587.5) * 86400000) AS integer)"
+
+    @property
+    def skip_locked(self) -> str:
+        return "FOR UPDATE SKIP LOCKED" if self.postgres else ""
+
+    def among(self, query: str) -> str:
+        """`IN`, in a form that PostgreSQL answers from the index whatever its statistics say."""
+        return f"= ANY(ARRAY({query}))" if self.postgres else f"IN ({query})"
+
+    def among_list(self, parameter: str, kind: str = "bigint") -> str:
+        if self.postgres:
+            items = f"json_array_elements_text(CAST(:{parameter} AS json))"
+            return self.among(f"SELECT CAST({items} AS {kind})")
+        return self.among(f"SELECT value FROM json_each(:{parameter})")
+
+    def rows(self, parameter: str, **columns: str) -> str:
+        """A list of JSON objects as a table, named like its parameter."""
+        if self.postgres:
+            typed = ", ".join(f"{name} {kind}" for name, kind in columns.items())
+            return f"json_to_recordset(CAST(:{parameter} AS json)) AS {parameter}({typed})"
+        fields = ", ".join(f"json_extract(value, '$.{name}') AS {name}" for name in columns)
+        return f"(SELECT {fields} FROM json_each(:{parameter})) AS {parameter}"
+
+
+_DIALECTS = {"postgresql": Dialect(postgres=True), "sqlite": Dialect(postgres=False)}
+
+
+class Statement:
+    """Decorates a function that spells out SQL, and runs the spelling that a connection needs."""
+
+    def __init__(self, spell: Callable[[Dialect], str]) -> None:
+        self._text = {name: sa.text(spell(dialect)) for name, dialect in _DIALECTS.items()}
+
+    def __call__(self, connection: sa.Connection, /, **values: object) -> Sequence[Any]:
+        result = connection.execute(self._text[connection.dialect.name], values)
+        return result.all() if result.returns_rows else ()
+
+
+class Now(sa.FunctionElement[int]):
+    """The database's clock, for statements built with SQLAlchemy."""
+
+    type = sa.BigInteger()
+    inherit_cache = True
+
+
+@compiles(Now)
+def _spell_now(element: Now, compiler: sa.Compiled, **options: object) -> str:
+    return _DIALECTS[compiler.dialect.name].now
+
+
+def now(connection: sa.Connection) -> int:
+    return connection.execute(sa.select(Now())).scalar_one()
+
+
+def upsert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+    if connection.dialect.name == "postgresql":
+        return postgresql.insert(table)
+    return sqlite.insert(table)

@@ -1,0 +1,36 @@
+"""Which jobs come next. A transport may lose, repeat or invent tickets: the claim decides."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from cuebook.model.jobs import Ticket
+
+# Reads a lane's head from the ledger, given a limit and how many milliseconds to look ahead.
+ReadHead = Callable[[int, int], list[Ticket]]
+
+
+class Source(Protocol):
+    """One worker's view of one lane."""
+
+    def take(self, wanted: int) -> list[Ticket]:
+        """Tickets to try, best first, without waiting. There may be spares."""
+
+    def put_back(self, tickets: Sequence[Ticket]) -> None: ...
+
+    def wait(self, timeout: float) -> None:
+        """Return once there may be something to take, or sooner."""
+
+
+class Transport(Protocol):
+    @property
+    def falling_back(self) -> bool: ...
+
+    def publish(self, tickets: Sequence[Ticket]) -> None:
+        """Never raises, and is harmless to repeat."""
+
+    def probe(self) -> None:
+        """Find out now whether to fall back."""
+
+    def open(self, lane: str, read_head: ReadHead) -> Source: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,125 @@
+"""The Redis transport, which falls back to the ledger for as long as Redis fails."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+
+from redis import RedisError
+
+from cuebook.logs import log
+from cuebook.model.jobs import Ticket
+from cuebook.transport import ReadHead
+from cuebook.transport.ledger import LedgerTransport
+from cuebook.transport.redis_queue import RedisQueue
+
+RELAY_PERIOD = 1.0
+_RELAY_SIZE = 500
+_SHORTEST_RELAY_PERIOD = 0.05
+_PROBE_PERIOD = 1.0
+
+
+class RedisTransport:
+    def __init__(self, url: str, namespace: str) -> None:
+        self.queue = RedisQueue(url, namespace)
+        self.fallback = LedgerTransport()
+        self.falling_back = False
+        self._prober: threading.Thread | None = None
+        self._next_probe = 0.0
+
+    def publish(self, tickets: Sequence[Ticket]) -> None:
+        if self.is_up():
+            try:
+                return self.queue.add(tickets)
+            except RedisError as error:
+                self.fall_back(error)
+        return self.fallback.publish(tickets)
+
+    def open(self, lane: str, read_head: ReadHead) -> "RedisSource":
+        return RedisSource(self, lane, read_head)
+
+    def is_up(self) -> bool:
+        """Once Redis has failed, only a background probe touches it, so that no caller waits."""
+        if self.falling_back and time.monotonic() >= self._next_probe:
+            self._next_probe = time.monotonic() + _PROBE_PERIOD
+            if not (self._prober and self._prober.is_alive()):
+                prober = threading.Thread(target=self.probe, name="cuebook-probe", daemon=True)
+                prober.start()
+                self._prober = prober
+        return not self.falling_back
+
+    def probe(self) -> None:
+        try:
+            self.queue.probe()
+        except RedisError as error:
+            self.fall_back(error)
+        else:
+            if self.falling_back:
+                log(logging.INFO, "Redis is back")
+            self.falling_back = False
+
+    def fall_back(self, error: RedisError) -> None:
+        if not self.falling_back:
+            log(logging.WARNING, "Redis is unavailable; the ledger carries on", reason=error)
+        self.falling_back, self._next_probe = True, time.monotonic() + _PROBE_PERIOD
+
+    def close(self) -> None:
+        if self._prober:
+            self._prober.join(3)
+        self.queue.close()
+
+
+class RedisSource:
+    """Pops tickets, and relays the lane's head from the ledger to make up for lost ones."""
+
+    def __init__(self, transport: RedisTransport, lane: str, read_head: ReadHead) -> None:
+        self._transport = transport
+        self._queue = transport.queue
+        self._fallback = transport.fallback.open(lane, read_head)
+        self._lane = lane
+        self._read_head = read_head
+        self._in_hand: list[Ticket] = []
+        self._next_relay = 0.0
+        self._more_in_ledger = False
+
+    def take(self, wanted: int) -> list[Ticket]:
+        tickets, self._in_hand = self._in_hand, []
+        if self._transport.is_up():
+            try:
+                if time.monotonic() >= self._next_relay:
+                    self._relay(tickets)
+                tickets += self._pop(wanted - len(tickets))
+                if len(tickets) < wanted and self._more_in_ledger:
+                    self._relay(tickets)
+                    tickets += self._pop(wanted - len(tickets))
+                return sorted(tickets)
+            except RedisError as error:
+                self._transport.fall_back(error)
+        self._next_relay = 0
+        return self._fallback.take(wanted)
+
+    def put_back(self, tickets: Sequence[Ticket]) -> None:
+        if not self._transport.falling_back:
+            self._transport.publish(tickets)
+
+    def wait(self, timeout: float) -> None:
+        if self._transport.falling_back:
+            self._fallback.wait(timeout)
+        elif not self._in_hand:
+            try:
+                until_relay = self._next_relay - time.monotonic()
+                self._in_hand = self._queue.pop_blocking(self._lane, min(timeout, until_relay))
+            except RedisError as error:
+                self._transport.fall_back(error)
+
+    def _pop(self, count: int) -> list[Ticket]:
+        return self._queue.pop(self._lane, count) if count > 0 else []
+
+    def _relay(self, in_hand: list[Ticket]) -> None:
+        head = self._read_head(_RELAY_SIZE, int(RELAY_PERIOD * 1000))
+        due = [ticket for ticket in head if ticket.wait_ms <= 0]
+        soonest = min((t.wait_ms / 1000 for t in head if t.wait_ms > 0), default=RELAY_PERIOD)
+        self._next_relay = time.monotonic() + max(soonest, _SHORTEST_RELAY_PERIOD)
+        self._more_in_ledger = len(due) == _RELAY_SIZE
+        taken = {ticket.number for ticket in in_hand}
+        self._queue.add([ticket for ticket in due if ticket.number not in taken])

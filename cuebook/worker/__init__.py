@@ -1,0 +1,1 @@
+"""A worker's life around its shift: preflight, health, upkeep and stop."""

@@ -1,0 +1,55 @@
+"""Starts and ends a shift from Dramatiq's hooks, so that its own CLI gets every guarantee too."""
+
+import logging
+from typing import Any
+
+import dramatiq
+
+from cuebook.broker.broker import LedgerBroker
+from cuebook.broker.shift import Shift
+from cuebook.broker.ticker import Ticker
+from cuebook.logs import log
+from cuebook.model.checks import known_names
+from cuebook.model.errors import ConfigurationError
+from cuebook.transport import Transport
+from cuebook.worker.pruning import Pruner
+
+JOIN_TIMEOUT_MS = 2000  # the drain is over by then, and every thread has been told to stop
+_CONNECTIONS_BESIDES_LANES = 10  # opened only as far as they are used at once
+
+
+class Lifecycle(dramatiq.Middleware):
+    def __init__(self, transport: Transport) -> None:
+        self.shifts: dict[dramatiq.Worker, Shift] = {}
+        self._transport = transport
+
+    def before_worker_boot(self, broker: Any, worker: dramatiq.Worker) -> None:
+        assert isinstance(broker, LedgerBroker)
+        ledger = broker.ledger
+        known_names("lane", worker.consumer_whitelist or (), broker.queues, ConfigurationError)
+        pool = ledger.database.pool(len(broker.queues) + _CONNECTIONS_BESIDES_LANES)
+        try:
+            ledger.database.check_schema(pool)
+            self._transport.probe()
+            shift = self.shifts[worker] = Shift(broker, ledger, self._transport, pool, worker)
+        except BaseException:
+            pool.close()
+            raise
+        pruner = Pruner(shift)
+        shift.tickers.append(Ticker("prune", pruner.period, pruner.prune))
+        lanes = ",".join(lane.name for lane in shift.lanes)
+        log(logging.INFO, "worker started", worker=shift.name, lanes=lanes)
+
+    def stop_workers(self) -> None:
+        for worker in list(self.shifts):
+            worker.stop(JOIN_TIMEOUT_MS)
+
+    def before_worker_shutdown(self, broker: dramatiq.Broker, worker: dramatiq.Worker) -> None:
+        """The drain happens here, because `Worker.stop` gives up on its threads too early."""
+        if (shift := self.shifts.pop(worker, None)) is None:
+            return
+        if not shift.drain():
+            log(logging.ERROR, "some jobs could not be released; their leases will expire")
+        shift.halt()
+        shift.pool.close()
+        log(logging.INFO, "worker stopped", worker=shift.name)

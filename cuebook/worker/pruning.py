@@ -1,0 +1,32 @@
+"""Applies retention to a worker's own lanes, so that it works with no sidecar running."""
+
+import math
+import time
+
+from cuebook.broker.shift import Shift
+from cuebook.persistence.retention import prune_lane
+
+_BUSY_PERIOD = 2.0
+_IDLE_PERIOD = 30.0
+_BACKLOG_PERIOD = 0.05
+
+
+class Pruner:
+    def __init__(self, shift: Shift) -> None:
+        self._shift = shift
+        self._pruned_at: dict[str, float] = {}
+        self._behind: set[str] = set()
+
+    def period(self) -> float:
+        return _BACKLOG_PERIOD if self._behind else _BUSY_PERIOD
+
+    def prune(self) -> None:
+        shift, now = self._shift, time.monotonic()
+        behind, self._behind = self._behind, set()
+        for lane in shift.lanes:
+            busy = now - shift.finished_at.get(lane.name, -math.inf) < _IDLE_PERIOD
+            rested = now - self._pruned_at.get(lane.name, -math.inf)
+            if lane.name in behind or rested >= (_BUSY_PERIOD if busy else _IDLE_PERIOD):
+                self._pruned_at[lane.name] = now
+                if prune_lane(shift.pool, shift.ledger.catalog, lane.name):
+                    self._behind.add(lane.name)

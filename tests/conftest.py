@@ -1,0 +1,71 @@
+"""Each test gets a database and a Redis namespace of its own, on private servers."""
+
+import os
+import uuid
+from contextlib import closing
+from dataclasses import dataclass
+
+import pytest
+
+from cuebook import Cuebook
+from tests.support.servers import Postgres, Redis
+
+
+@dataclass
+class Backend:
+    name: str
+    environment: dict[str, str]
+
+    @property
+    def database_url(self):
+        return self.environment["CUEBOOK_DATABASE_URL"]
+
+
+@pytest.fixture(autouse=True)
+def _own_settings(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith(("CUEBOOK_", "WORKER_", "OTEL_", "LOG_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("WORKER_HEARTBEAT_PATH", str(tmp_path / "heartbeat"))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres", "postgres+redis"])
+def backend(request, tmp_path, monkeypatch):
+    """Narrow it with `tests.support.backends.only`."""
+    environment = {"CUEBOOK_DATABASE_URL": f"sqlite:///{tmp_path}/ledger.db"}
+    if "postgres" in request.param:
+        server = request.getfixturevalue("postgres")
+        environment["CUEBOOK_DATABASE_URL"] = server.create_database()
+    if "redis" in request.param:
+        environment["CUEBOOK_REDIS_URL"] = request.getfixturevalue("redis_server").url
+        environment["CUEBOOK_NAMESPACE"] = uuid.uuid4().hex
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    yield Backend(request.param, environment)
+    if "postgres" in request.param:
+        server.drop_database(environment["CUEBOOK_DATABASE_URL"])
+
+
+@pytest.fixture
+def book(backend):
+    with closing(Cuebook()) as book:
+        book.migrate()
+        yield book
+
+
+@pytest.fixture
+def sqlite_book(tmp_path):
+    with closing(Cuebook(database_url=f"sqlite:///{tmp_path}/ledger.db")) as book:
+        yield book

@@ -1,0 +1,23 @@
+import time
+
+
+def eventually(condition, timeout=30):
+    """Return the condition's first truthy value. The timeout only bounds a failing test."""
+    give_up = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < give_up, f"{condition.__qualname__} stayed {value!r}"
+        time.sleep(0.02)
+    return value
+
+
+def reaches(book, message, state, timeout=30):
+    """Wait until the job is in that state, and return its record."""
+    give_up = time.monotonic() + timeout
+    while (record := book.jobs.get(message.message_id)).state != state:
+        assert time.monotonic() < give_up, f"{record} is not {state}: {record.error}"
+        time.sleep(0.02)
+    return record
+
+
+def outcomes(record):
+    return [attempt.outcome for attempt in record.history]
