@@ -1,0 +1,1 @@
+"""Cuebook beside stock Dramatiq, on the same servers in the same run."""

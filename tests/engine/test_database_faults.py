@@ -1,0 +1,126 @@
+"""The worker reaches PostgreSQL through a proxy. `book` watches over a direct connection."""
+
+import threading
+import time
+from contextlib import closing
+
+import pytest
+
+from cuebook import Cuebook, LedgerUnavailable, Rate, Retry, current_job
+from cuebook.persistence.connections import postgres
+from tests.support.backends import only
+from tests.support.proxy import Proxy
+from tests.support.waiting import outcomes, reaches
+
+pytestmark = only("postgres", "postgres+redis")
+
+
+@pytest.fixture
+def proxy(backend):
+    with Proxy(backend.database_url) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def far(book, proxy):
+    with closing(Cuebook(database_url=proxy.url)) as far:
+        yield far
+
+
+CLAIM, MARK = b"claim_token =", b"INSERT INTO cuebook_dispatches"
+
+
+@pytest.mark.parametrize(
+    ("markers", "rate", "with_before"),
+    [
+        pytest.param([CLAIM], None, False, id="claim"),
+        pytest.param([CLAIM, b"COMMIT\0"], Rate(100), False, id="limited claim"),
+        pytest.param([MARK], None, False, id="mark"),
+        pytest.param([MARK, b"COMMIT\0"], None, True, id="mark with before"),
+        pytest.param([b"SET state = 'completed'"], None, False, id="completion"),
+    ],
+)
+def test_a_lost_reply_costs_no_attempt(book, far, proxy, notes, markers, rate, with_before):
+    far.lane("default", rate=rate, retry=Retry(attempts=1))
+    calls = []
+    before = (lambda connection: notes.add(connection, "claimed")) if with_before else None
+    work = far.actor(
+        lambda: current_job().effect("call", calls.append, before=before), actor_name="work"
+    )
+    message = work.send()
+    proxy.lose_reply(*markers)
+    with far.worker():
+        record = reaches(book, message, "completed")
+    assert (proxy.lost_replies, len(calls), outcomes(record)) == (1, 1, ["completed"])
+    assert notes.all() == ["claimed"] * with_before
+
+
+def test_a_send_whose_reply_is_lost_makes_one_job(book, far, proxy):
+    actor = far.actor(print)
+    actor.send()
+    proxy.lose_reply(b"INSERT INTO cuebook_jobs")
+    assert book.jobs.get(actor.send().message_id)
+    assert (proxy.lost_replies, book.counts("default")["waiting"]) == (1, 2)
+
+
+def test_send_raises_while_the_database_is_down_or_silent(far, proxy, monkeypatch):
+    actor = far.actor(print)
+    actor.send()
+    proxy.cut()
+    with pytest.raises(LedgerUnavailable):
+        actor.send()
+    proxy.restore()
+    actor.send()
+    monkeypatch.setattr(postgres, "REPLY_TIMEOUT", 1.5)
+    proxy.stall()
+    with pytest.raises(LedgerUnavailable, match="no reply"):
+        actor.send()
+
+
+@pytest.mark.parametrize("outage", ["cut", "stall"])
+def test_after_an_outage_live_workers_renew_before_anyone_reaps(book, far, proxy, outage):
+    far.lane("default", lease=3)
+    release = threading.Event()
+    work = far.actor(lambda: release.wait(60) and None, actor_name="work")
+    with far.worker(), far.worker():
+        message = work.send()
+        reaches(book, message, "active")
+        getattr(proxy, outage)()
+        time.sleep(4.5)
+        proxy.restore()
+        time.sleep(2)
+        release.set()
+        assert outcomes(reaches(book, message, "completed")) == ["completed"]
+
+
+def test_an_outcome_is_saved_once_the_database_is_back(book, far, proxy):
+    cut = threading.Event()
+
+    @far.actor
+    def work():
+        current_job().effect("call", lambda reference: proxy.cut() or cut.set())
+
+    message = work.send()
+    with far.worker():
+        assert cut.wait(30)
+        time.sleep(1)
+        proxy.restore()
+        record = reaches(book, message, "completed")
+    assert (record.attempts, record.effects["call"].state) == (1, "happened")
+
+
+def test_a_mark_that_outlasts_its_attempt_holds_nothing(book, far, proxy):
+    calls = []
+
+    @far.actor(deadline=1, retry=Retry(attempts=2, backoff=0))
+    def work():
+        job = current_job()
+        if job.attempt == 1:
+            proxy.stall()
+            threading.Timer(2, proxy.restore).start()
+        job.effect("call", calls.append)
+
+    message = work.send()
+    with far.worker():
+        assert outcomes(reaches(book, message, "completed"))[0] == "timeout"
+    assert len(calls) == 1

@@ -1,0 +1,88 @@
+"""A loopback TCP proxy that can lose replies, stall, or refuse, in front of a test's own server."""
+
+import contextlib
+import socket
+import threading
+
+import sqlalchemy as sa
+
+
+class Proxy:
+    def __init__(self, url):
+        target = sa.make_url(url)
+        self._target = (target.host, target.port)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        port = self._listener.getsockname()[1]
+        self.url = target.set(port=port).render_as_string(hide_password=False)
+        self.lost_replies = 0
+        self._flowing = threading.Event()
+        self._flowing.set()
+        self._refusing = False
+        self._sockets = set()
+        self._markers = None
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def lose_reply(self, *markers):
+        """Once one connection has sent these in order, cut it instead of passing on the reply."""
+        self._markers = markers
+
+    def stall(self):
+        self._flowing.clear()
+
+    def cut(self):
+        self._refusing = True
+        for each in list(self._sockets):
+            _close(each)
+
+    def restore(self):
+        self._refusing = False
+        self._flowing.set()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        _close(self._listener)
+        self.cut()
+        self._flowing.set()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                if self._refusing:
+                    client.close()
+                    continue
+                server = socket.create_connection(self._target)
+                link = {"seen": 0, "doomed": False}
+                for source, sink in (client, server), (server, client):
+                    source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    self._sockets.add(source)
+                    arguments = source, sink, link, source is client
+                    threading.Thread(target=self._pump, args=arguments, daemon=True).start()
+
+    def _pump(self, source, sink, link, is_request):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                self._flowing.wait()
+                if is_request:
+                    self._watch(data, link)
+                elif link["doomed"]:
+                    self.lost_replies += 1
+                    break
+                sink.sendall(data)
+        for each in source, sink:
+            self._sockets.discard(each)
+            _close(each)
+
+    def _watch(self, data, link):
+        if (markers := self._markers) and markers[link["seen"] % len(markers)] in data:
+            link["seen"] += 1
+            if link["seen"] == len(markers):
+                self._markers, link["doomed"] = None, True
+
+
+def _close(each):
+    with contextlib.suppress(OSError):
+        each.shutdown(socket.SHUT_RDWR)
+    each.close()
