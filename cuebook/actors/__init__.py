@@ -1,0 +1,1 @@
+"""Ready actors. Each package is added to a book with its `install` function."""

@@ -1,0 +1,75 @@
+"""One spelling for each address, so that the same person is recognised however it was typed."""
+
+import re
+import unicodedata
+
+import phonenumbers
+from email_validator import EmailNotValidError, validate_email
+
+from cuebook import ConfigurationError, InvalidInput
+from cuebook.actors.notifications import checks
+
+MAX_LENGTH = 500  # with room for a display name
+
+_SCIENTIFIC = re.compile(r"\+?\d([.,]\d+)?e\+?\d+", re.IGNORECASE)
+# What keeps a number as text in a spreadsheet ('05..., ="05..."), and what a float leaves behind.
+_WRAPPING = re.compile(r"""^['="]+|"$|(?<=\d{7})[.,]00?$""")
+# No letters: the library would read them as keypad digits and reach somebody else.
+_DIALLABLE = re.compile(r"\(?\+?[\d\s().\-\u2010-\u2015]+")
+_TAKES_SMS = (
+    phonenumbers.PhoneNumberType.MOBILE,
+    phonenumbers.PhoneNumberType.FIXED_LINE_OR_MOBILE,
+)
+
+
+def check_region(region: str) -> str:
+    """The country of numbers that are written without a country code."""
+    if region.upper() not in phonenumbers.SUPPORTED_REGIONS:
+        raise ConfigurationError(
+            f"CUEBOOK_PHONE_REGION must be a two-letter country code such as SA, not {region!r}"
+        )
+    return region.upper()
+
+
+def normalise(channel: str, address: object, region: str) -> str:
+    """Return a lower-case email address or an E.164 number, or say what is wrong with it."""
+    given = checks.text("the address", address, MAX_LENGTH)
+    text = "".join(char for char in given if unicodedata.category(char) != "Cf").strip()
+    if not text:
+        raise InvalidInput(f"the {'email address' if channel == 'email' else 'phone'} is empty")
+    return _email(text) if channel == "email" else _phone(text, region)
+
+
+def _email(text: str) -> str:
+    try:
+        found = validate_email(
+            text.removeprefix("mailto:"),
+            allow_display_name=True,
+            check_deliverability=False,
+            test_environment=True,  # lets the .test domain through
+        )
+    except EmailNotValidError as error:
+        cause = "give one address a row" if text.count("@") > 1 else str(error).rstrip(".")
+        raise InvalidInput(f"{text!r} is not an email address: {cause}") from None
+    return (found.ascii_email or found.normalized).lower()
+
+
+def _phone(text: str, region: str) -> str:
+    if _SCIENTIFIC.fullmatch(text):
+        raise InvalidInput(
+            f"{text!r} is a number that a spreadsheet shortened to scientific notation, which "
+            "drops digits: format the column as text and enter the numbers again"
+        )
+    digits = _WRAPPING.sub("", text)
+    try:
+        number = phonenumbers.parse(digits, region) if _DIALLABLE.fullmatch(digits) else None
+    except phonenumbers.NumberParseException:
+        number = None
+    if number is None:
+        raise InvalidInput(f"{text!r} is not a phone number")
+    if not phonenumbers.is_valid_number(number):
+        hint = "" if "+" in digits else f" in {region}; others need + and the country code"
+        raise InvalidInput(f"{text!r} is not a valid phone number{hint}")
+    if phonenumbers.number_type(number) not in _TAKES_SMS:
+        raise InvalidInput(f"{text!r} is not a mobile number, so it cannot take an SMS")
+    return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)

@@ -1,0 +1,49 @@
+"""Keeps a delivery in step with its job, whoever moves the job: a worker, a reaper, an operator."""
+
+import sqlalchemy as sa
+
+from cuebook import JobRecord, State
+from cuebook.actors.notifications import store
+from cuebook.actors.notifications.senders import NoProvider
+from cuebook.actors.notifications.values import Status
+
+SEND = "send"  # the effect's name
+
+_STATUS = {
+    State.WAITING: Status.QUEUED,
+    State.DELAYED: Status.QUEUED,
+    State.HELD: Status.HELD,
+    State.CANCELLED: Status.CANCELLED,
+    State.FAILED: Status.FAILED_TERMINAL,
+}
+
+
+def on_change(connection: sa.Connection, record: JobRecord) -> None:
+    (delivery_id,) = record.args
+    send = record.effects.get(SEND)
+    if send and send.state == "happened":
+        # The worker died between the provider's answer and its own record of it.
+        record_sent(connection, delivery_id, send.result)
+        return
+    status = _STATUS[record.state]
+    if status is Status.FAILED_TERMINAL and NoProvider.describes(record.error):
+        status = Status.QUEUED  # nothing is wrong with the delivery, so `enqueue` may revive it
+    failure: dict[str, object] = {}
+    if record.error and record.attempts:
+        failure = {"attempts": record.attempts, "error": record.error, "failed_at": sa.func.now()}
+    store.move(connection, delivery_id, status, **failure)
+
+
+def record_sent(connection: sa.Connection, delivery_id: str, receipt: object) -> None:
+    """An operator who resolves a send as having happened may give any result, or none."""
+    known = receipt if isinstance(receipt, dict) else {}
+    provider, message_id = (
+        None if known.get(name) is None else str(known[name]) for name in ("provider", "message_id")
+    )
+    store.move(
+        connection,
+        delivery_id,
+        Status.SENT,
+        provider=provider,
+        provider_message_id=message_id,
+    )

@@ -1,0 +1,91 @@
+"""A CSV file as people save it, turned into rows that know their line."""
+
+import _csv
+import csv
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cuebook import InvalidInput
+
+MAX_BYTES = 20 * 1024 * 1024
+DELIMITERS = ",;\t|"
+
+_SAVE_AS = 'in Excel choose Save As, then "CSV UTF-8"'
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx and .ods; .xls
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t\s]*', re.IGNORECASE)
+# Spaces, and the direction marks that text copied from a right-to-left page brings along.
+_PADDING = (
+    " \t\n\u061c\u2007\u2009\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u202f"
+    "\u2060\u2066\u2067\u2068\u2069\u3000\ufeff"
+)
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_lines(path: Path) -> list[str]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(f"it cannot be read: {error.strerror}") from error
+    if data.startswith(_WORKBOOKS):
+        raise InvalidInput(f"it is a workbook, not a CSV file: {_SAVE_AS}")
+    if len(data) > MAX_BYTES:
+        raise InvalidInput(f"it is larger than {MAX_BYTES // 2**20} MB: split it")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InvalidInput(f"line {line} is not UTF-8 text: {_SAVE_AS}") from None
+    if "\0" in text:
+        raise InvalidInput(f"it holds NUL bytes, so it is not UTF-8 text: {_SAVE_AS}")
+    # Text that looks the same must compare the same. Both forms also cost more in an SMS.
+    text = unicodedata.normalize("NFC", text).replace("\u00a0", " ")
+    return [f"{line}\n" for line in re.split(r"\r\n|\r|\n", text)]
+
+
+def possible_delimiters(lines: Sequence[str]) -> str:
+    """The one that a leading `sep=` line names, or else the usual ones."""
+    declared = _SEP_LINE.fullmatch(lines[0])
+    return declared[1] if declared and declared[1] != '"' else DELIMITERS
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    """The cells of one line on its own: a stray quote in it cannot reach the next."""
+    return _trim(next(_reader([line[: csv.field_size_limit()]], delimiter)))
+
+
+def read_rows(lines: Sequence[str], delimiter: str, start: int) -> Iterator[Row]:
+    """The rows that are not blank, from the line with index `start`."""
+    # The extra line makes a quote left open on the last line span lines, like any other.
+    lines = [*lines, "\n"]
+    reader = _reader(lines[start:], delimiter)
+    first = start
+    try:
+        for cells in reader:
+            end = start + reader.line_num
+            if end - first > 1:
+                # Quotes must be exact here, or one that was never closed would swallow rows.
+                list(_reader(lines[first:end], delimiter, strict=True))
+            if any(cells := _trim(cells)):
+                yield Row(first + 1, cells)
+            first = end
+    except csv.Error as error:
+        too_long = ", or a cell is over 128 KB" if "limit" in str(error) else ""
+        raise InvalidInput(
+            f'line {first + 1} opens a quote (") that never closes{too_long}'
+        ) from None
+
+
+def _reader(lines: Sequence[str], delimiter: str, strict: bool = False) -> "_csv.Reader":
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
+
+
+def _trim(cells: list[str]) -> list[str]:
+    return [cell.strip(_PADDING) for cell in cells]

@@ -1,0 +1,81 @@
+"""Who a recipient is, and whether a message may go to them now."""
+
+from dataclasses import asdict, dataclass, field
+
+import sqlalchemy as sa
+
+from cuebook import InvalidInput
+from cuebook.actors.notifications import addresses, checks
+from cuebook.actors.notifications.tables import accounts, insert, opt_outs
+from cuebook.actors.notifications.values import Account, Category, Recipient
+
+OPTED_OUT = "opted_out"
+
+_ACCOUNT = "account:"  # no address can start like this
+_ADDRESS = {"email": accounts.c.email, "sms": accounts.c.phone}
+
+
+@dataclass(frozen=True)
+class Contact:
+    """Where a message goes, unless `barred` gives a reason why not."""
+
+    address: str = field(default="", repr=False)
+    account: Account | None = None
+    barred: str | None = None
+
+
+def identity(channel: str, recipient: Recipient, region: str) -> str:
+    """The text that stands for a recipient in deliveries and opt-outs."""
+    if not isinstance(recipient, Recipient):
+        raise InvalidInput(f"a recipient must be a Recipient, not {type(recipient).__name__}")
+    if (recipient.address is None) == (recipient.account is None):
+        raise InvalidInput("a recipient needs an address or an account, and not both")
+    if recipient.account is not None:
+        return _ACCOUNT + checks.name("the account's ID", recipient.account)
+    return addresses.normalise(channel, recipient.address, region)
+
+
+def account_id(identity: str) -> str | None:
+    return identity.removeprefix(_ACCOUNT) if identity.startswith(_ACCOUNT) else None
+
+
+def look_up(connection: sa.Connection, channel: str, identity: str, category: Category) -> Contact:
+    """An address and the accounts that have it share their gates, whichever one was named."""
+    column, named = _ADDRESS[channel], account_id(identity)
+    match = column == identity if named is None else accounts.c.id == named
+    rows = connection.execute(accounts.select().where(match).order_by(accounts.c.id)).all()
+    if named is not None and not rows:
+        return Contact(barred="unknown_account")
+    active = [row for row in rows if row.active]
+    if rows and not active:
+        return Contact(barred="inactive_account")
+    address = identity if named is None else active[0]._mapping[column]
+    if address is None:
+        return Contact(barred="no_address")
+    names = [address, *(_ACCOUNT + row.id for row in active)]
+    opted_out = sa.exists().where(opt_outs.c.channel == channel, opt_outs.c.recipient.in_(names))
+    if not category.transactional and connection.scalar(sa.select(opted_out)):
+        return Contact(barred=OPTED_OUT)
+    return Contact(address, Account(**active[0]._asdict()) if active else None)
+
+
+def save_account(connection: sa.Connection, account: Account, region: str) -> None:
+    row = asdict(account) | {
+        "id": checks.name("the account's ID", account.id),
+        "email": addresses.normalise("email", account.email, region) if account.email else None,
+        "phone": addresses.normalise("sms", account.phone, region) if account.phone else None,
+        "locale": checks.name("the locale", account.locale) if account.locale else None,
+    }
+    if not isinstance(account.active, bool):
+        raise InvalidInput(f"active must be True or False, not {type(account.active).__name__}")
+    upsert = insert(connection, accounts).on_conflict_do_update(index_elements=["id"], set_=row)
+    connection.execute(upsert.values(row))
+
+
+def opt_out(connection: sa.Connection, channel: str, identity: str) -> None:
+    once = insert(connection, opt_outs).on_conflict_do_nothing()
+    connection.execute(once.values(channel=channel, recipient=identity))
+
+
+def opt_in(connection: sa.Connection, channel: str, identity: str) -> None:
+    connection.execute(opt_outs.delete().filter_by(channel=channel, recipient=identity))

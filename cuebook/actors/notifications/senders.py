@@ -1,0 +1,62 @@
+"""How each channel's messages leave: by the host's `send`, or by the providers in the settings."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from cuebook import Cuebook, Permanent
+from cuebook.actors.notifications.channels import CHANNELS
+from cuebook.providers.configure import email_sender, sms_sender
+from cuebook.providers.messages import OutgoingMessage, Receipt, Sender
+
+Send = Callable[[str, OutgoingMessage], Receipt | None]
+
+_WANTED = {
+    "email": "CUEBOOK_SMTP_URL and CUEBOOK_MAIL_FROM",
+    "sms": "CUEBOOK_SMS_PROVIDER (twilio or unifonic) and that provider's variables",
+}
+
+
+class NoProvider(Permanent):
+    """The fault is the worker's, so the job fails but its delivery stays queued."""
+
+    code = "NO_PROVIDER"
+
+    @classmethod
+    def describes(cls, error: str | None) -> bool:
+        return (error or "").startswith(f"{cls.__name__}:")
+
+
+@dataclass(frozen=True)
+class Route:
+    """A delivery's ID is its reference with the provider."""
+
+    send: Callable[[OutgoingMessage], Receipt | None]
+    lookup: Callable[[str], Receipt | None] | None = None
+
+
+@dataclass(frozen=True)
+class Routes:
+    _by_channel: Mapping[str, Route]
+
+    def require(self, channel: str) -> Route:
+        if channel not in self._by_channel:
+            raise NoProvider(f"no {channel} provider is set up: set {_WANTED[channel]}")
+        return self._by_channel[channel]
+
+
+def host_routes(send: Send) -> Routes:
+    return Routes({channel: Route(partial(send, channel)) for channel in CHANNELS})
+
+
+def provider_routes(book: Cuebook) -> Routes:
+    senders = {"email": email_sender(book.settings.text), "sms": sms_sender(book.settings.text)}
+    return Routes({channel: _route(book, each) for channel, each in senders.items() if each})
+
+
+def _route(book: Cuebook, sender: Sender) -> Route:
+    book.on_close(sender.close)
+    return Route(
+        send=lambda message: sender.send(message, message.delivery_id),
+        lookup=getattr(sender, "lookup", None),
+    )

@@ -1,0 +1,120 @@
+"""The default renderer: sandboxed Jinja, as plain text. Values are never read as templates."""
+
+import difflib
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import jinja2
+from jinja2 import meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from cuebook import InvalidInput
+from cuebook.actors.notifications import checks
+from cuebook.actors.notifications.names import as_variable, fold
+from cuebook.actors.notifications.values import Content, Draft
+
+MAX_SUBJECT = 900
+MAX_BODY = {"email": 1_000_000, "sms": 1600}
+DEFAULT_LOCALE = "en"
+
+_CONTROL = re.compile(r"[\x00-\x08\n-\x1f\x7f-\x9f\u2028\u2029]")
+_SINGLE_BRACES = re.compile(r"(?<!\{)\{([\w ]+)\}(?!\})")
+
+
+def _printable(value: object) -> object:
+    if callable(value) and not isinstance(value, jinja2.Undefined):
+        raise jinja2.TemplateRuntimeError("a method is printed instead of called: add ()")
+    return "" if value is None else value
+
+
+_JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined, finalize=_printable)
+_JINJA.globals.clear()  # so that `range` or `dict` is a variable like any other
+
+
+class Template:
+    """A subject and a body. Nothing caches them, so no message text outlives its send."""
+
+    def __init__(self, subject: str, body: str) -> None:
+        self._source = f"{subject}\n{body}"
+        self._names: dict[str, str] = {}
+        self._subject = self._compile("subject", subject)
+        self._body = self._compile("body", body)
+
+    def _compile(self, part: str, source: str) -> jinja2.Template:
+        try:
+            tree = _JINJA.parse(source)
+            self._names |= {name: fold(name) for name in meta.find_undeclared_variables(tree)}
+            return _JINJA.from_string(tree)
+        except jinja2.TemplateSyntaxError as error:
+            spaced = "end of print statement" in str(error.message)
+            hint = "; a name with spaces is written like {{ first_name }}" if spaced else ""
+            raise InvalidInput(
+                f"the {part} has a template mistake on its line {error.lineno}: "
+                f"{str(error.message).rstrip('.')}{hint}"
+            ) from None
+        except (RecursionError, SyntaxError):
+            raise InvalidInput(f"the {part} is nested too deeply") from None
+
+    def select(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+        """The values that the text uses, under its own spelling of their names."""
+        folded = {fold(str(name)): value for name, value in variables.items()}
+        return {
+            name: variables.get(name, folded[key])
+            for name, key in self._names.items()
+            if key in folded
+        }
+
+    def check_names(self, given: Collection[str]) -> None:
+        """Refuse a variable that nobody has, since every message would be wrong."""
+        known = {fold(name): as_variable(name) for name in (*given, "locale")}
+        for name, key in sorted(self._names.items()):
+            optional = re.search(
+                rf"\b{name}\s*(\|\s*default|is\s+(not\s+|un)?defined)", self._source
+            )
+            if key not in known and not optional:
+                nearest = difflib.get_close_matches(key, known, n=1)
+                hint = f"did you mean {known[nearest[0]]}? " if nearest else ""
+                raise InvalidInput(
+                    f"the text uses the unknown variable {name}: {hint}"
+                    f"there are {', '.join(sorted(known.values()))}"
+                )
+        for name in _SINGLE_BRACES.findall(self._source):
+            if fold(name) in known:
+                wanted = f"{{{{ {known[fold(name)]} }}}}"
+                raise InvalidInput(f"{{{name}}} would be sent as it stands: write {wanted}")
+
+    def render(self, variables: Mapping[str, Any], locale: str) -> Content:
+        values = self.select({"locale": locale}) | dict(variables)
+        try:
+            return Content(subject=self._subject.render(values), body=self._body.render(values))
+        except jinja2.TemplateError as error:
+            raise InvalidInput(f"the text cannot be filled in: {error}") from None
+        except Exception as error:  # its message could quote a value
+            raise InvalidInput(f"the text cannot be filled in: {type(error).__name__}") from None
+
+
+def check_subject(subject: object) -> str:
+    text = checks.text("the subject", subject, MAX_SUBJECT)
+    if _CONTROL.search(text):
+        raise InvalidInput("the subject has a line break or a control character")
+    return text
+
+
+def check_content(channel: str, content: Content) -> None:
+    """What any renderer's result must satisfy before a provider sees it."""
+    check_subject(content.subject)
+    body = checks.text(
+        "the SMS" if channel == "sms" else "the body", content.body, MAX_BODY[channel]
+    )
+    if not body.strip():
+        raise InvalidInput("the body is empty")
+
+
+def render(draft: Draft, locale: str) -> Content:
+    return Template(draft.subject, draft.body).render(draft.variables, locale)
+
+
+def resolve_locale(draft: Draft) -> str:
+    own = draft.variables.get("locale") or (draft.account and draft.account.locale)
+    return str(own or DEFAULT_LOCALE)

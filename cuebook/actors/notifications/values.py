@@ -1,0 +1,121 @@
+"""What callers give and get. No representation shows an address or message text."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+from cuebook import ConfigurationError, InvalidInput
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    SENDING = "sending"
+    HELD = "held"
+    CANCELLED = "cancelled"
+    SENT = "sent"
+    DELIVERED = "delivered"
+    FAILED_TERMINAL = "failed_terminal"
+    SUPPRESSED = "suppressed"
+
+
+PENDING = frozenset({Status.QUEUED, Status.SENDING})
+SETTLED = frozenset({Status.SENT, Status.DELIVERED, Status.FAILED_TERMINAL, Status.SUPPRESSED})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Category:
+    """A transactional category ignores opt-outs. `hold` never repeats a send that may have left."""
+
+    transactional: bool = False
+    if_unknown: Literal["repeat", "hold"] = "repeat"
+
+    def __post_init__(self) -> None:
+        if self.if_unknown not in ("repeat", "hold"):
+            raise ConfigurationError(f"if_unknown must be repeat or hold, not {self.if_unknown!r}")
+
+
+@dataclass(frozen=True)
+class Account:
+    """A user of the host, under the host's own ID."""
+
+    id: str
+    email: str | None = field(default=None, repr=False, kw_only=True)
+    phone: str | None = field(default=None, repr=False, kw_only=True)
+    locale: str | None = field(default=None, kw_only=True)
+    active: bool = field(default=True, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Recipient:
+    """An address, or the ID of an account whose address is read when the message is sent."""
+
+    address: str | None = field(default=None, repr=False)
+    account: str | None = field(default=None, kw_only=True)
+    variables: Mapping[str, Any] = field(default_factory=dict, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    """What `resolve_locale` and `render` work from. `subject` and `body` are as stored."""
+
+    delivery_id: str
+    notification_id: str
+    channel: str
+    category: str
+    account: Account | None
+    address: str = field(repr=False)
+    subject: str = field(repr=False)
+    body: str = field(repr=False)
+    variables: Mapping[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Content:
+    """What `render` returns."""
+
+    body: str
+    subject: str = ""
+    html: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivery:
+    """`error` is that of the last failed attempt, or the reason for a suppression."""
+
+    id: str
+    notification_id: str
+    channel: str
+    account: str | None
+    address: str | None = field(repr=False)
+    status: Status
+    attempts: int
+    error: str | None = field(repr=False)
+    provider: str | None
+    provider_message_id: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Submission:
+    """What `notify` stored. Both mappings are by position in the list of recipients."""
+
+    notification_id: str
+    added: int
+    delivery_ids: Mapping[int, str] = field(repr=False)
+    skipped: Mapping[int, str] = field(repr=False)
+
+
+class InvalidRecipients(InvalidInput):
+    """`problems` gives each cause by position. The message has no address, so it can be logged."""
+
+    code = "RECIPIENTS_INVALID"
+
+    def __init__(self, problems: Mapping[int, str]) -> None:
+        super().__init__(problems)
+        self.problems = dict(sorted(problems.items()))
+
+    def __str__(self) -> str:
+        return (
+            f"{len(self.problems)} of the recipients cannot be used, the first at position "
+            f"{min(self.problems)}: `problems` has the causes"
+        )

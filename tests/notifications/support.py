@@ -1,0 +1,74 @@
+"""What the notification tests share."""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+
+from cuebook.actors import notifications
+from cuebook.actors.notifications import Recipient
+from cuebook.providers.messages import Receipt
+from tests.support.waiting import eventually
+
+SARA = Recipient("sara@example.com", variables={"name": "Sara"})
+OMAR = Recipient("omar@example.com", variables={"name": "Omar"})
+TEXT = {"subject": "News", "body": "Hello {{ name }}"}
+
+
+class Host:
+    """The package on a book, with a `send` that raises each of `faults` before it succeeds."""
+
+    def __init__(self, book, *faults, **options):
+        self.book = book
+        self.faults = list(faults)
+        self.calls = []
+        self.notifications = notifications.install(book, **{"send": self._send, **options})
+        book.migrate()
+
+    def _send(self, channel, message):
+        self.calls.append(message)
+        if self.faults:
+            raise self.faults.pop(0)
+        return Receipt("test", f"message-{len(self.calls)}")
+
+    def notify(self, *recipients, **options):
+        return self.notifications.notify(recipients or [SARA], **{**TEXT, **options})
+
+    def deliveries(self, stored):
+        return self.notifications.deliveries(stored.notification_id)
+
+    def job(self, stored, position=0, channel="email"):
+        return self.book.jobs.find(f"deliver-{channel}", stored.delivery_ids[position])
+
+    def unfinished(self):
+        lanes = self.notifications.counts().values()
+        return sum(lane["waiting"] + lane["delayed"] + lane["active"] for lane in lanes)
+
+    def work(self, stored):
+        """Run every job to its end, and return the deliveries in order of address."""
+        with self.book.worker(["notification-email", "notification-sms"]):
+            eventually(lambda: not self.unfinished())
+        return self.deliveries(stored)
+
+
+def environment(*settings):
+    """This process's environment, with Cuebook's settings replaced by the given ones."""
+    variables = {name: value for name, value in os.environ.items() if "CUEBOOK_" not in name}
+    for each in settings:
+        variables |= each
+    return variables
+
+
+def run(*arguments, env, cwd):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, timeout=90)
+
+
+@contextmanager
+def running(*arguments, env, cwd, **options):
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], env=env, cwd=cwd, **options)
+    with process:
+        try:
+            yield process
+        finally:
+            process.terminate()
