@@ -1,0 +1,159 @@
+"""`cuebook notify`, in this process, through the real clients to the sandbox."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from cuebook import Cuebook
+from cuebook.actors.notifications import Recipient, channels, courier, install
+from cuebook.cli import main
+from cuebook.cli import notify as command
+from tests.support.waiting import eventually
+
+PEOPLE = "email,name\nsara@example.com,Sara\nnoura@example.com,نورة\n"
+TEXT = ("--subject", "News", "--body", "Hello {{ name }}")
+
+
+@pytest.fixture
+def configure(monkeypatch, tmp_path, sandbox, quick_retries):
+    """Sets variables on top of the sandbox's."""
+
+    def configure(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+
+    configure(**sandbox.environment(), CUEBOOK_DATABASE_URL=f"sqlite:///{tmp_path}/ledger.db")
+    return configure
+
+
+@pytest.fixture
+def new_book(configure):
+    books = []
+
+    def new_book(app=None):
+        books.append(Cuebook())
+        install(books[-1])
+        return books[-1]
+
+    yield new_book
+    for book in books:
+        book.close()
+
+
+@pytest.fixture
+def notify(new_book, tmp_path, monkeypatch):
+    monkeypatch.setattr(command, "load_book", new_book)
+    monkeypatch.setattr(command, "configure_logs", lambda default_level: None)
+
+    def notify(content, *options):
+        path = tmp_path / "people.csv"
+        path.write_bytes(content.encode())
+        return CliRunner().invoke(main, ["notify", str(path), *options], catch_exceptions=False)
+
+    return notify
+
+
+def received(sandbox):
+    return sorted((message.to, message.body.strip()) for message in sandbox.accepted())
+
+
+def test_the_same_command_sends_nothing_twice(notify, sandbox):
+    first = notify(PEOPLE, *TEXT, "--run")
+    assert (first.exit_code, first.stdout) == (0, "2 recipients by email: 2 new.\n2 sent.\n")
+    saved_again = "\ufeffName;E-mail;Note\r\nنورة;Noura@example.com;x\r\nSara;sara@example.com;\r\n"
+    report = json.loads(notify(saved_again, *TEXT, "--run", "--json").stdout)
+    assert (report["added"], report["already_stored"], report["counts"]["sent"]) == (0, 2, 2)
+    assert received(sandbox) == [
+        ("noura@example.com", "Hello نورة"),
+        ("sara@example.com", "Hello Sara"),
+    ]
+
+
+def test_a_number_that_lost_its_zero_is_the_same_recipient(notify, sandbox):
+    for number in ("0500000001", "500000001"):
+        file = f"Mobile,First Name\n{number},Sara\n"
+        assert notify(file, "--body", "{{ first_name }} {{ mobile }}", "--run").exit_code == 0
+    assert received(sandbox) == [("+966500000001", "Sara +966500000001")]
+
+
+def test_bad_rows_stop_the_send_until_they_are_skipped_or_fixed(notify, sandbox, new_book):
+    broken = PEOPLE + "\nomar.example.com,Omar\nlina@example.com,Lina,Example\n"
+    refused = notify(broken, *TEXT, "--run")
+    assert refused.exit_code == 1
+    assert "line 5: 'omar.example.com' is not an email address" in refused.stderr
+    assert "line 6: it has 3 cells" in refused.stderr
+    assert "--skip-invalid" in refused.stderr
+    assert new_book().counts("notification-email")["waiting"] == 0
+
+    skipped = json.loads(notify(broken, *TEXT, "--run", "--skip-invalid", "--json").stdout)
+    assert (skipped["added"], [row["line"] for row in skipped["invalid"]]) == (2, [5, 6])
+    fixed = notify(PEOPLE + "omar@example.com,Omar\n", *TEXT, "--run")
+    assert "1 new, 2 stored by an earlier run" in fixed.stdout
+    assert [to.split("@")[0] for to, _ in received(sandbox)] == ["noura", "omar", "sara"]
+
+
+def test_new_values_or_text_need_a_new_key(notify):
+    assert notify(PEOPLE, *TEXT, "--key", "march").exit_code == 0
+    other_text = notify(PEOPLE, "--subject", "News", "--body", "Bye", "--key", "march")
+    assert other_text.exit_code == 1
+    assert "'march' already names a send with a different body" in other_text.stderr
+    other_values = notify(PEOPLE.replace("Sara", "Sarah"), *TEXT, "--key", "march")
+    assert other_values.exit_code == 1
+    assert "line 2: sara@example.com already has this notification" in other_values.stderr
+    assert "2 new" in notify(PEOPLE, *TEXT, "--key", "april").stdout
+
+
+def test_the_summary_tells_retried_suppressed_and_failed_apart(notify, sandbox, new_book):
+    new_book().packages["notifications"].opt_out("email", Recipient("lina@example.com"))
+    sandbox.fail("smtp", "refuse", to="sara@example.com")
+    sandbox.fail("smtp", "reject", to="noura@example.com")
+    result = notify(PEOPLE + "lina@example.com,Lina\n", *TEXT, "--run")
+    assert result.exit_code == 1
+    assert "line 2: sara@example.com sent on attempt 2, after NotSent" in result.stdout
+    assert "line 3: noura@example.com failed_terminal: Permanent" in result.stdout
+    assert "line 4: lina@example.com suppressed: opted_out" in result.stdout
+    assert result.stdout.endswith("1 sent, 1 failed_terminal, 1 suppressed.\n")
+
+
+def test_a_repeated_email_keeps_its_message_id(notify, sandbox):
+    sandbox.fail("smtp", "drop")
+    assert notify("email,name\nsara@example.com,Sara\n", *TEXT, "--run").exit_code == 0
+    first, second = sandbox.accepted()
+    assert first.message_id == second.message_id
+
+
+def test_unifonic_is_asked_instead_of_sending_again(notify, sandbox, configure, monkeypatch):
+    monkeypatch.setattr(courier, "SEND_DEADLINE", 2)
+    monkeypatch.setattr(channels, "LEASE", 2)
+    configure(CUEBOOK_SMS_PROVIDER="unifonic")
+    sandbox.fail("unifonic", "drop")
+    result = notify("phone\n0500000001\n", "--body", "Hi", "--run")
+    assert "sent on attempt 2" in result.stdout
+    assert received(sandbox) == [("+966500000001", "Hi")]
+
+
+def test_a_missing_provider_is_named_and_loses_nothing(notify, sandbox, configure, new_book):
+    configure(CUEBOOK_SMTP_URL="", CUEBOOK_MAIL_FROM="")
+    refused = notify(PEOPLE, *TEXT, "--run")
+    assert (refused.exit_code, "CUEBOOK_SMTP_URL" in refused.stderr) == (1, True)
+    warned = notify(PEOPLE, *TEXT)
+    assert (warned.exit_code, "CUEBOOK_SMTP_URL" in warned.stderr) == (0, True)
+    assert "2 new" in warned.stdout
+
+    book = new_book()
+    with book.worker(["notification-email"]):
+        eventually(lambda: book.counts("notification-email")["failed"] == 2)
+    configure(**sandbox.environment())
+    assert notify(PEOPLE, *TEXT, "--run").exit_code == 0
+    assert len(sandbox.accepted()) == 2
+
+
+def test_a_files_text_stays_text_in_the_terminal(notify):
+    result = notify("email,name\n[red]\x1b[2J[/x],A\n", *TEXT)
+    assert r"line 2: '[red]\x1b[2J[/x]' is not" in result.stderr
+
+
+def test_email_needs_a_subject(notify):
+    result = notify(PEOPLE, "--body", "Hi")
+    assert (result.exit_code, "email needs --subject" in result.stderr) == (2, True)

@@ -1,0 +1,133 @@
+"""The commands as people run them, each in a process of its own."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from cuebook.actors.notifications import Recipient
+from tests.notifications.support import Host, environment, run, running
+from tests.support.backends import only
+from tests.support.waiting import eventually
+
+ROOT = Path(__file__).parents[2]
+NOTIFY = ("-m", "cuebook", "notify", ROOT / "examples/recipients.csv")
+TEXT = ("--subject", "Order {{ order }}", "--body", "Hello {{ name }}")
+
+SHORT_LEASE_APP = """
+from cuebook.actors.notifications import channels
+channels.LEASE = 2
+from cuebook.app import book
+"""
+
+
+def test_the_demo(tmp_path):
+    foreign = {"CUEBOOK_ENV": "production"}  # the demo uses none of the user's settings
+    result = run(ROOT / "examples/demo.py", env=environment(foreign), cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "omar@example.com sent on attempt 2" in result.stdout
+    assert "lina@example.com suppressed: opted_out" in result.stdout
+    assert "The sandbox took 7 messages" in result.stdout
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_example_in_the_docs(tmp_path):
+    page = (ROOT / "docs/notifications.md").read_text(encoding="utf-8")
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    result = run("-c", code, env=environment(), cwd=tmp_path)
+    assert "queued" in result.stdout, result.stderr
+
+
+@only("postgres+redis")
+def test_notify_and_the_stock_dramatiq_command(backend, book, sandbox, tmp_path):
+    where = {"env": environment(backend.environment, sandbox.environment()), "cwd": tmp_path}
+    unmigrated = run(*NOTIFY, *TEXT, **where)
+    assert (unmigrated.returncode, "cuebook migrate" in unmigrated.stderr) == (1, True)
+    host = Host(book)
+    host.notifications.opt_out("email", Recipient("lina@example.com"))
+    sandbox.fail("smtp", "refuse", to="omar@example.com")
+
+    log = tmp_path / "worker.log"
+    worker = ("-m", "dramatiq", "cuebook.app", "--processes", "1", "--log-file", log)
+    with running(*worker, **where):
+        email = json.loads(run(*NOTIFY, *TEXT, "--json", **where).stdout)
+        assert run(*NOTIFY, *TEXT, "--channel", "sms", **where).returncode == 0
+        eventually(lambda: not host.unfinished(), timeout=60)
+
+    deliveries = host.notifications.deliveries(email["notification_id"])
+    outcome = [(delivery.status, delivery.attempts) for delivery in deliveries]
+    assert outcome == [("suppressed", 1), ("sent", 1), ("sent", 2), ("sent", 1)]
+    assert (len(sandbox.accepted("smtp")), len(sandbox.accepted("twilio"))) == (3, 4)
+    assert not re.search(r"example\.com|Omar|500000003|A-1003", log.read_text())
+
+
+@only("sqlite", "postgres+redis")
+def test_a_worker_killed_on_the_last_attempt_leaves_failed_terminal(
+    backend, book, sandbox, tmp_path
+):
+    (tmp_path / "short_lease.py").write_text(SHORT_LEASE_APP)
+    one_attempt = {"CUEBOOK_LANE_NOTIFICATION_EMAIL_ATTEMPTS": "1"}
+    env = environment(backend.environment, sandbox.environment(), one_attempt)
+    worker = ("-m", "cuebook", "worker", "short_lease")
+    host = Host(book)
+    stored = host.notify()
+    sandbox.fail("smtp", "hang")
+
+    with running(*worker, env=env, cwd=tmp_path) as first:
+        eventually(sandbox.accepted, timeout=60)
+        first.kill()
+    assert host.deliveries(stored)[0].status == "sending"
+    with running(*worker, env=env, cwd=tmp_path):
+        eventually(lambda: host.deliveries(stored)[0].status == "failed_terminal", timeout=60)
+    assert [entry.outcome for entry in host.job(stored).history] == ["lost"]
+    assert len(sandbox.accepted()) == 1
+
+
+def test_run_says_that_it_waits_for_the_rate_limit_and_can_be_resumed(sandbox, tmp_path):
+    slow = environment(sandbox.environment(), {"CUEBOOK_LANE_NOTIFICATION_EMAIL_RATE": "1/600"})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with running(*NOTIFY, *TEXT, "--run", env=slow, cwd=tmp_path, **pipes) as process:
+        assert any("1 of 4 done; waiting for the rate limit" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert "3 queued, 1 sent." in process.stdout.read()
+        assert process.wait() == 130
+
+    fast = slow | {"CUEBOOK_LANE_NOTIFICATION_EMAIL_RATE": "off"}
+    assert run(*NOTIFY, *TEXT, "--run", env=fast, cwd=tmp_path).stdout.endswith("4 sent.\n")
+    assert len(sandbox.accepted()) == 4
+
+
+def build_wheel(source):
+    built = run("-m", "build", "--wheel", "--no-isolation", env=environment(), cwd=source)
+    assert built.returncode == 0, built.stderr
+    return next(source.glob("dist/*.whl"))
+
+
+def make_repository(source):
+    git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--no-verify", "-m", "Copy"]):
+        subprocess.run([*git, *step], cwd=source, check=True, capture_output=True)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("package", [build_wheel, make_repository])
+def test_an_installed_copy_works_outside_the_checkout(package, sandbox, tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT / "cuebook", source / "cuebook")
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    where = {"env": environment(sandbox.environment(), {"PYTHONPATH": str(site)}), "cwd": tmp_path}
+    pip = ("-m", "pip", "install", "--no-index", "--no-deps", "--no-build-isolation")
+    installed = run(*pip, "--target", site, package(source), **where)
+    assert installed.returncode == 0, installed.stderr
+    shutil.rmtree(source)
+
+    assert run("-c", "import cuebook; print(cuebook.__file__)", **where).stdout.startswith(
+        str(site)
+    )
+    result = run(site / "bin/cuebook", *NOTIFY[2:], *TEXT, "--run", **where)
+    assert (result.returncode, len(sandbox.accepted("smtp"))) == (0, 4), result.stderr
