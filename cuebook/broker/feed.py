@@ -46,11 +46,13 @@ class Feed:
             if nap := self._reason_to_rest(lane):
                 self.fetched_at = time.monotonic()
                 shift.halted.wait(nap)
+                if not (shift.slots.closed or shift.controls.is_paused(lane.name)):
+                    shift.broker.emit_after("throttle", lane.name, nap)
                 return []
-            if not (room := shift.slots.reserve(lane, timeout)):
-                return []
-            if (current := shift.controls.lane(self._name)) != lane or self._reason_to_rest(lane):
-                shift.slots.release(current.name, room)  # changed while it waited for room
+            shift.slots.wait_for_room(lane, timeout)
+            shift.committer.wakeups.wait()
+            lane = shift.controls.lane(self._name)  # an operator may have acted meanwhile
+            if self._reason_to_rest(lane) or not (room := shift.slots.reserve(lane)):
                 return []
             attempts = self._fill(lane, room)
         except Exception as error:
@@ -92,7 +94,7 @@ class Feed:
             used = len(claimed)
             return self._start(lane, claimed, began)
         finally:
-            shift.slots.release(lane.name, room - used)
+            self._give_back(room - used)
 
     def _claim(
         self, lane: Lane, request: claims.ClaimRequest, room: int, tickets: list[Ticket]
@@ -119,7 +121,7 @@ class Feed:
         with self._shift.pool.transaction() as connection:
             claimed = claims.recover(connection, request)
         self._unanswered = None
-        self._shift.slots.release(lane.name, room - len(claimed))
+        self._give_back(room - len(claimed))
         return self._start(lane, claimed, began)
 
     def _start(self, lane: Lane, claimed: list[Claim], began: float) -> list[Attempt]:
@@ -130,6 +132,9 @@ class Feed:
         for attempt in attempts:
             attempt.abandon(UNSTARTED)
         return []
+
+    def _give_back(self, room: int) -> None:
+        self._shift.slots.release(self._name, running=room, claimed=room)
 
     def _read_head(self, limit: int, ahead_ms: int) -> list[Ticket]:
         with self._shift.pool.read() as connection:

@@ -51,7 +51,9 @@ class Shift:
         self.slots = Slots(worker.worker_threads)
         self.halted = threading.Event()
         self.committer = Committer(ledger, pool)
-        hand_off = HandOff(self._feed, lambda: self.slots.wait_until_empty(None, None))
+        hand_off = HandOff(
+            self._feed, lambda: self.slots.wait_until_empty(None, None), self.committer.wakeups
+        )
         self.threads = ThreadPool(worker, hand_off)
         self._wanted = worker.consumer_whitelist
         leases = Leases(self)
@@ -77,9 +79,10 @@ class Shift:
         self.finished_at[attempt.lane.name] = attempt.ended_at
         self.broker.emit_after("settle", attempt, result)
 
-    def finished(self, attempt: Attempt) -> None:
-        self.attempts.discard(attempt)
-        self.slots.release(attempt.lane.name)
+    def release(self, attempt: Attempt, *, running: bool, claimed: bool) -> None:
+        if claimed:
+            self.attempts.discard(attempt)
+        self.slots.release(attempt.lane.name, running=running, claimed=claimed)
 
     def replace_thread(self, thread: threading.Thread) -> None:
         self.threads.replace(thread)

@@ -8,20 +8,30 @@ from typing import Any, cast
 
 import dramatiq
 
+from cuebook.job.wakeups import Wakeups
+
 
 class HandOff:
     """Stands in for the worker's priority queue. Each claimed job has a thread, so none queues."""
 
     unfinished_tasks = 0
 
-    def __init__(self, open_feed: Callable[[str], Any], join: Callable[[], object]) -> None:
+    def __init__(
+        self, open_feed: Callable[[str], Any], join: Callable[[], object], wakeups: Wakeups
+    ) -> None:
         self.open_feed = open_feed
         self.join = join
         self._items: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self.put = self._items.put
+        self._wakeups = wakeups
+
+    def put(self, item: object) -> None:
+        self._wakeups.sent()
+        self._items.put(item)
 
     def get(self, block: bool = True, timeout: float | None = None) -> object:
-        if (item := self._items.get(block, timeout)) is None:
+        item = self._items.get(block, timeout)
+        self._wakeups.received()
+        if item is None:
             raise queue.Empty
         return item
 

@@ -26,7 +26,7 @@ class Crew(Protocol):
 
     def settled(self, attempt: "Attempt", result: Receipt | Exception) -> None: ...
 
-    def finished(self, attempt: "Attempt") -> None: ...
+    def release(self, attempt: "Attempt", *, running: bool, claimed: bool) -> None: ...
 
     def replace_thread(self, thread: threading.Thread) -> None: ...
 
@@ -85,10 +85,23 @@ class Attempt:
         if self.ending is not None:
             raise ClaimLost(f"this attempt of job {self.claim.id} is over: {self.ending.outcome}")
 
-    def write(self, kind: Kind, dispatch: Dispatch) -> Latch:
+    def mark(self, dispatch: Dispatch) -> Receipt:
+        latch, committer = Latch(), self.crew.committer
+
+        def wake(result: Receipt | Exception) -> None:
+            committer.wakeups.sent()
+            latch.open(result)
+
+        committer.submit(Pending(Write(Kind.MARK, self.claim, dispatch), self.route, wake))
+        try:
+            return latch.wait()
+        finally:
+            committer.wakeups.received()
+
+    def report(self, dispatch: Dispatch) -> Latch:
         latch = Latch()
         self.crew.committer.submit(
-            Pending(Write(kind, self.claim, dispatch), self.route, latch.open)
+            Pending(Write(Kind.REPORT, self.claim, dispatch), self.route, latch.open)
         )
         return latch
 
@@ -119,14 +132,14 @@ class Attempt:
 
     def free_thread(self) -> None:
         with self.lock:
-            last = self.is_settled and not self._thread_is_free
-            self._thread_is_free, self.thread = True, None
-        if last:
-            self.crew.finished(self)
+            if self._thread_is_free:
+                return
+            self._thread_is_free, self.thread, last = True, None, self.is_settled
+        self.crew.release(self, running=True, claimed=last)
 
     def _settled(self, result: Receipt | Exception) -> None:
         self.crew.settled(self, result)
         with self.lock:
             self.is_settled, last = True, self._thread_is_free
         if last:
-            self.crew.finished(self)
+            self.crew.release(self, running=False, claimed=True)

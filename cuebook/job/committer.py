@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from cuebook.job.wakeups import Wakeups
 from cuebook.logs import error_fields, log
 from cuebook.model.errors import LedgerUnavailable
 from cuebook.persistence import settling
@@ -48,11 +49,12 @@ class Pending:
 class _Inbox(queue.SimpleQueue[Pending | None]):
     closed = False
 
-    def gather(self, timeout: float | None = None) -> list[Pending]:
+    def gather(self, wakeups: Wakeups, timeout: float | None = None) -> list[Pending]:
         try:
             items = [self.get(timeout=timeout)]
         except queue.Empty:
             return []
+        wakeups.wait()
         items += [self.get_nowait() for _ in range(self.qsize())]
         batch = [item for item in items if item is not None]
         self.closed |= len(batch) < len(items)
@@ -62,6 +64,7 @@ class _Inbox(queue.SimpleQueue[Pending | None]):
 class Committer:
     def __init__(self, ledger: Ledger, pool: Pool) -> None:
         self._ledger, self._pool = ledger, pool
+        self.wakeups = Wakeups()
         self._quick, self._careful = _Inbox(), _Inbox()
         self._open, self._door = True, threading.Lock()
         self._threads = [
@@ -89,7 +92,7 @@ class Committer:
 
     def _run_quick(self) -> None:
         while not self._quick.closed:
-            batch = self._quick.gather()
+            batch = self._quick.gather(self.wakeups)
             routed = [(pending, pending.route.careful) for pending in batch]
             written = self._write_quickly([p.write for p, careful in routed if not careful])
             for pending, careful in routed:
@@ -115,7 +118,7 @@ class Committer:
     def _run_careful(self) -> None:
         waiting: list[Pending] = []
         while not self._careful.closed:
-            waiting += self._careful.gather(_LOCKED_ROW_POLL if waiting else None)
+            waiting += self._careful.gather(self.wakeups, _LOCKED_ROW_POLL if waiting else None)
             waiting = self._settle(waiting, self._pool)
         self._finish_or_give_up(waiting, self._pool)
 

@@ -1,10 +1,9 @@
 """Making an outside call so that the ledger can tell "never sent" from "unknown"."""
 
+import hashlib
 import json
 import time
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,7 @@ from cuebook.model.jobs import Claim
 from cuebook.model.payload import to_json
 
 # References are stored with providers, so this value and the recipe below can never change.
-_REFERENCES = uuid.UUID("6d1c2a0e-5b7f-4c58-9a43-c0eb00c00001")
+_NAMESPACE = bytes.fromhex("6d1c2a0e5b7f4c589a43c0eb00c00001")
 
 Call = Callable[[str], Any]
 
@@ -39,12 +38,18 @@ class EffectRequest:
 
 
 def default_reference(claim: Claim, name: str) -> str:
+    """A version 5 UUID, spelt out because `uuid.uuid5` would be the slowest step of an effect."""
     owner = f"id\0{claim.id}" if claim.key is None else f"key\0{claim.key}"
-    return str(uuid.uuid5(_REFERENCES, f"{claim.actor}\0{owner}\0{name}"))
+    named = _NAMESPACE + f"{claim.actor}\0{owner}\0{name}".encode()
+    h = hashlib.sha1(named, usedforsecurity=False).hexdigest()
+    return f"{h[:8]}-{h[8:12]}-5{h[13:16]}-{'89ab'[int(h[16], 16) % 4]}{h[17:20]}-{h[20:32]}"
 
 
 def perform(attempt: Attempt, journal: Journal, effect: EffectRequest) -> Any:
-    earlier = journal.named(effect.name)
+    if not (earlier := journal.named(effect.name)):
+        reference = effect.reference or default_reference(attempt.claim, effect.name)
+        return _call(attempt, journal, effect, reference)
+
     now = 0
     if _happened(earlier) is None and any(d.in_doubt or d.resolved for d in earlier):
         now = journal.reload()  # a late result may have arrived
@@ -52,25 +57,19 @@ def perform(attempt: Attempt, journal: Journal, effect: EffectRequest) -> Any:
     if done := _happened(earlier):
         return json.loads(done.result or "null")
 
+    reference = earlier[0].reference
     doubts = [dispatch for dispatch in earlier if dispatch.in_doubt]
-    if effect.policy is IfUnknown.HOLD and any(
-        d.if_unknown is not IfUnknown.REPEAT for d in doubts
-    ):
+    repeatable = all(doubt.if_unknown is IfUnknown.REPEAT for doubt in doubts)
+    if effect.policy is IfUnknown.HOLD and not repeatable:
         raise OutcomeUnknown(effect.name)
-    if (quiet_at := max((_quiet_at(d, effect) for d in earlier), default=0)) > now:
+    if (quiet_at := max(_quiet_at(dispatch, effect) for dispatch in earlier)) > now:
         raise TooEarly((quiet_at - now) / 1000)
     if doubts and effect.lookup is not None:
-        with _deadline(attempt, effect):
-            found = effect.lookup(doubts[0].reference)
-        if found is not None:
+        if (found := _within_deadline(attempt, effect, effect.lookup, reference)) is not None:
             return _record(attempt, journal, doubts[-1], found)
         for doubt in doubts:
-            journal.report(doubt, fate=Fate.RULED_OUT)
-
-    reference = earlier[0].reference if earlier else effect.reference
-    return _call(
-        attempt, journal, effect, reference or default_reference(attempt.claim, effect.name)
-    )
+            journal.report(doubt._replace(fate=Fate.RULED_OUT))
+    return _call(attempt, journal, effect, reference)
 
 
 def _happened(dispatches: list[Dispatch]) -> Dispatch | None:
@@ -94,14 +93,13 @@ def _call(attempt: Attempt, journal: Journal, effect: EffectRequest, reference: 
     dispatch = Dispatch(*token, effect.name, reference, effect.policy, milliseconds(settle_after))
     journal.mark(dispatch, effect.before)
     try:
-        with _deadline(attempt, effect):
-            result = effect.call(reference)
+        result = _within_deadline(attempt, effect, effect.call, reference)
     except (NotSent, Permanent) as refusal:
         fate = Fate.NOT_SENT if isinstance(refusal, NotSent) else Fate.REJECTED
-        journal.report(dispatch, fate=fate, returned=True)
+        journal.report(dispatch.answered(fate))
         raise
     except Exception as error:
-        journal.report(dispatch, returned=True)
+        journal.report(dispatch.answered(Fate.UNKNOWN))
         if effect.policy is IfUnknown.HOLD:
             raise OutcomeUnknown(effect.name) from error
         raise
@@ -112,20 +110,20 @@ def _record(attempt: Attempt, journal: Journal, dispatch: Dispatch, result: obje
     try:
         stored = to_json("its result", result)
     except InvalidInput as error:
-        journal.report(dispatch, fate=Fate.HAPPENED, returned=True)
+        journal.report(dispatch.answered(Fate.HAPPENED))
         raise Permanent(f"effect {dispatch.name!r} happened, but {error}") from None
-    journal.report(dispatch, fate=Fate.HAPPENED, result=stored, returned=True)
+    journal.report(dispatch.answered(Fate.HAPPENED, stored))
     attempt.check()
     # Read back, so that this attempt gets exactly what a later one would.
-    return json.loads(stored) if isinstance(result, dict | list | tuple) else result
+    return json.loads(stored) if stored[0] in "[{" else result
 
 
-@contextmanager
-def _deadline(attempt: Attempt, effect: EffectRequest) -> Iterator[None]:
+def _within_deadline(attempt: Attempt, effect: EffectRequest, call: Call, reference: str) -> Any:
+    if effect.deadline is None or effect.deadline >= attempt.remaining:
+        return call(reference)
     outer = attempt.deadline, attempt.deadline_of
-    if effect.deadline is not None and effect.deadline < attempt.remaining:
-        attempt.set_deadline(time.monotonic() + effect.deadline, f"effect {effect.name!r}")
+    attempt.set_deadline(time.monotonic() + effect.deadline, f"effect {effect.name!r}")
     try:
-        yield
+        return call(reference)
     finally:
         attempt.set_deadline(*outer)

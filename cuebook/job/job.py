@@ -24,6 +24,7 @@ from cuebook.persistence.progress import Kind, Write, write_progress
 T = TypeVar("T")
 
 _CANCEL_POLL = 0.5
+_POLICIES = {"hold": IfUnknown.HOLD, "repeat": IfUnknown.REPEAT}
 
 running: ContextVar["Job | None"] = ContextVar("cuebook_job", default=None)
 
@@ -92,8 +93,8 @@ class Job:
         if callable(if_unknown):
             policy, lookup = IfUnknown.LOOKUP, if_unknown
         else:
-            known_names("if_unknown", [if_unknown], ("hold", "repeat"), InvalidInput)
-            policy, lookup = IfUnknown(if_unknown), None
+            known_names("if_unknown", [if_unknown], tuple(_POLICIES), InvalidInput)
+            policy, lookup = _POLICIES[if_unknown], None
         if deadline is not None:
             deadline = seconds("deadline", deadline, minimum=0.001, error=InvalidInput)
         if settle_after is not None:
@@ -115,7 +116,7 @@ class Job:
             known_names("effect", [name], self.effects, InvalidInput)
         for dispatch in dispatches:
             if dispatch.fate is Fate.UNKNOWN:
-                self._journal.report(dispatch, fate=Fate.DISMISSED)
+                self._journal.report(dispatch._replace(fate=Fate.DISMISSED))
 
     @contextmanager
     def transaction(self, complete: bool = False) -> Iterator[sa.Connection]:

@@ -3,8 +3,6 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -26,6 +24,7 @@ class Journal:
         self._attempt = attempt
         self._by_name: dict[str, dict[tuple[int, int], Dispatch]] = {}
         self._loaded = attempt.claim.fence == 1  # a job's first claim has no past
+        self._doubts: set[tuple[int, int]] = set()
         self._last_write: Latch | None = None
         self.ordinals = itertools.count(1)
 
@@ -41,7 +40,7 @@ class Journal:
 
     @property
     def is_blocked(self) -> bool:
-        return self._loaded and bool(self._by_name and blockers(self))
+        return self._loaded and bool(self._doubts and blockers(self))
 
     @property
     def is_clear(self) -> bool:
@@ -69,7 +68,7 @@ class Journal:
         try:
             if before is not None:
                 self._mark_with(dispatch, before)
-            elif not attempt.write(Kind.MARK, dispatch).wait().accepted:
+            elif not attempt.mark(dispatch).accepted:
                 raise ClaimLost(f"job {attempt.claim.id} has passed to another attempt")
             attempt.check()
             if not attempt.remaining:
@@ -77,19 +76,22 @@ class Journal:
         except BaseException:
             # The mark may have committed all the same, and must not hold the job.
             attempt.route.careful = True
-            attempt.write(Kind.REPORT, replace(dispatch, fate=Fate.NOT_SENT, returned=True))
+            attempt.report(dispatch.answered(Fate.NOT_SENT))
             raise
         self._remember(dispatch)
 
-    def report(self, dispatch: Dispatch, **changes: Any) -> None:
-        dispatch = replace(dispatch, **changes)
+    def report(self, dispatch: Dispatch) -> None:
         self._remember(dispatch)
         # Another attempt's dispatch may have been answered meanwhile, so it must be reread.
         self._attempt.route.careful |= dispatch.fence != self._attempt.claim.fence
-        self._last_write = self._attempt.write(Kind.REPORT, dispatch)
+        self._last_write = self._attempt.report(dispatch)
 
     def _remember(self, dispatch: Dispatch) -> None:
         self._by_name.setdefault(dispatch.name, {})[dispatch.token] = dispatch
+        if dispatch.fate is Fate.UNKNOWN:
+            self._doubts.add(dispatch.token)
+        else:
+            self._doubts.discard(dispatch.token)
 
     def _mark_with(self, dispatch: Dispatch, before: Before) -> None:
         attempt, committing = self._attempt, False

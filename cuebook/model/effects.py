@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 
 class IfUnknown(StrEnum):
@@ -24,8 +24,7 @@ class Fate(StrEnum):
     DISMISSED = "dismissed"
 
 
-@dataclass(frozen=True, slots=True)
-class Dispatch:
+class Dispatch(NamedTuple):
     """One call. Its attempt's fence and its place in that attempt identify it."""
 
     fence: int
@@ -59,17 +58,21 @@ class Dispatch:
             return 0 if answered else self.marked_at + self.settle_ms
         return 0
 
-    def learn(self, report: Self) -> Self:
+    def answered(self, fate: Fate, result: str | None = None) -> "Dispatch":
+        """The call has returned or raised."""
+        return Dispatch(*self[:6], fate, result, True, *self[9:])
+
+    def learn(self, report: "Dispatch") -> "Dispatch":
         """Combine the stored dispatch with a report that may have come late."""
         if report.fate is Fate.UNKNOWN:
-            return replace(self, returned=self.returned or report.returned)
+            return self._replace(returned=self.returned or report.returned)
         if self.in_doubt:
-            return replace(self, fate=report.fate, result=report.result, returned=report.returned)
+            return self._replace(fate=report.fate, result=report.result, returned=report.returned)
         if report.fate is Fate.HAPPENED and self.fate is not Fate.HAPPENED:
             clash = self.fate is Fate.RULED_OUT
-            return replace(self, fate=report.fate, result=report.result, contradicted=clash)
+            return self._replace(fate=report.fate, result=report.result, contradicted=clash)
         if report.fate in (Fate.NOT_SENT, Fate.REJECTED) and self.fate is Fate.HAPPENED:
-            return replace(self, contradicted=True)
+            return self._replace(contradicted=True)
         return self
 
 

@@ -1,6 +1,6 @@
 """A job whose row is locked, and every change that may then be made to it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from cuebook.model.effects import Dispatch, Fate, blockers, quiet_at
 from cuebook.model.endings import Ending, decide, describe
@@ -105,7 +105,7 @@ class LockedJob:
         """Record an operator's word on the unknown calls of an effect."""
         for dispatch in list(self.dispatches.values()):
             if dispatch.name == effect and dispatch.in_doubt:
-                self.put(replace(dispatch, fate=fate, result=result, resolved=True))
+                self.put(dispatch._replace(fate=fate, result=result, resolved=True))
 
     def resolve(self, effect: str, fate: Fate, result: str | None) -> None:
         was_blocked = self.state is State.HELD and bool(self.unknown)

@@ -112,9 +112,9 @@ def dispatch_row(job: int, dispatch: Dispatch) -> dict[str, object]:
         "ordinal": dispatch.ordinal,
         "name": dispatch.name,
         "reference": dispatch.reference,
-        "if_unknown": dispatch.if_unknown.value,
+        "if_unknown": str(dispatch.if_unknown),
         "settle_ms": dispatch.settle_ms,
-        "fate": dispatch.fate.value,
+        "fate": str(dispatch.fate),
         "result": dispatch.result,
         "returned": dispatch.returned,
     }

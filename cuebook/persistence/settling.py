@@ -1,7 +1,7 @@
 """The writes of running jobs that need the job reread: failures, holds, and anything late."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
@@ -61,7 +61,7 @@ def _apply(ledger: Ledger, job: LockedJob, write: Write) -> Receipt:
     if not live:
         return FENCED
     if dispatch is not None:
-        job.put(replace(dispatch, marked_at=job.now))
+        job.put(dispatch._replace(marked_at=job.now))
         return ACCEPTED
     assert write.ending is not None
     outcome = job.end_attempt(write.ending, ledger.catalog.rules(job.lane, job.actor).retry)

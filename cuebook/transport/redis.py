@@ -18,6 +18,12 @@ _RELAY_SIZE = 500
 _SHORTEST_RELAY_PERIOD = 0.05
 _PROBE_PERIOD = 1.0
 
+# A lane that is racing through large batches pops a few at once, which saves most of its
+# round trips. Spare tickets go back unless they are used at once, so an urgent job is not held up.
+_LARGE_BATCH = 8
+_BATCHES_AHEAD = 4
+_SPARES_KEEP = 0.06
+
 
 class RedisTransport:
     def __init__(self, url: str, namespace: str) -> None:
@@ -79,24 +85,35 @@ class RedisSource:
         self._lane = lane
         self._read_head = read_head
         self._in_hand: list[Ticket] = []
-        self._next_relay = 0.0
+        self._popped_at = self._full_batch_at = self._next_relay = 0.0
         self._more_in_ledger = False
 
     def take(self, wanted: int) -> list[Ticket]:
-        tickets, self._in_hand = self._in_hand, []
         if self._transport.is_up():
             try:
-                if time.monotonic() >= self._next_relay:
-                    self._relay(tickets)
-                tickets += self._pop(wanted - len(tickets))
-                if len(tickets) < wanted and self._more_in_ledger:
-                    self._relay(tickets)
-                    tickets += self._pop(wanted - len(tickets))
-                return sorted(tickets)
+                self._fill_hand(wanted)
+                tickets, self._in_hand = self._in_hand[:wanted], self._in_hand[wanted:]
+                if len(tickets) == wanted:
+                    self._full_batch_at = time.monotonic()
+                return tickets
             except RedisError as error:
                 self._transport.fall_back(error)
-        self._next_relay = 0
+        self._in_hand, self._next_relay = [], 0
         return self._fallback.take(wanted)
+
+    def _fill_hand(self, wanted: int) -> None:
+        now = time.monotonic()
+        racing = now - self._full_batch_at < _SPARES_KEEP
+        if self._in_hand and now - self._popped_at >= _SPARES_KEEP:
+            self._queue.add(self._in_hand)
+            self._in_hand = []
+        if now >= self._next_relay:
+            self._relay()
+        if len(self._in_hand) < wanted:
+            self._pop(wanted * _BATCHES_AHEAD if racing and wanted >= _LARGE_BATCH else wanted)
+        if len(self._in_hand) < wanted and self._more_in_ledger:
+            self._relay()
+            self._pop(wanted)
 
     def put_back(self, tickets: Sequence[Ticket]) -> None:
         if not self._transport.falling_back:
@@ -109,17 +126,19 @@ class RedisSource:
             try:
                 until_relay = self._next_relay - time.monotonic()
                 self._in_hand = self._queue.pop_blocking(self._lane, min(timeout, until_relay))
+                self._popped_at = time.monotonic()
             except RedisError as error:
                 self._transport.fall_back(error)
 
-    def _pop(self, count: int) -> list[Ticket]:
-        return self._queue.pop(self._lane, count) if count > 0 else []
+    def _pop(self, count: int) -> None:
+        popped = self._queue.pop(self._lane, count - len(self._in_hand))
+        self._in_hand, self._popped_at = sorted(self._in_hand + popped), time.monotonic()
 
-    def _relay(self, in_hand: list[Ticket]) -> None:
+    def _relay(self) -> None:
         head = self._read_head(_RELAY_SIZE, int(RELAY_PERIOD * 1000))
         due = [ticket for ticket in head if ticket.wait_ms <= 0]
         soonest = min((t.wait_ms / 1000 for t in head if t.wait_ms > 0), default=RELAY_PERIOD)
         self._next_relay = time.monotonic() + max(soonest, _SHORTEST_RELAY_PERIOD)
         self._more_in_ledger = len(due) == _RELAY_SIZE
-        taken = {ticket.number for ticket in in_hand}
+        taken = {ticket.number for ticket in self._in_hand}
         self._queue.add([ticket for ticket in due if ticket.number not in taken])

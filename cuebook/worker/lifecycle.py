@@ -37,6 +37,7 @@ class Lifecycle(dramatiq.Middleware):
             raise
         pruner = Pruner(shift)
         shift.tickers.append(Ticker("prune", pruner.period, pruner.prune))
+        broker.emit_after("shift_start", shift)
         lanes = ",".join(lane.name for lane in shift.lanes)
         log(logging.INFO, "worker started", worker=shift.name, lanes=lanes)
 
@@ -50,6 +51,7 @@ class Lifecycle(dramatiq.Middleware):
             return
         if not shift.drain():
             log(logging.ERROR, "some jobs could not be released; their leases will expire")
+        broker.emit_after("shift_drain", shift)
         shift.halt()
         shift.pool.close()
         log(logging.INFO, "worker stopped", worker=shift.name)

@@ -78,7 +78,7 @@ def test_a_stock_worker_shares_its_few_threads_between_lanes(book):
     worker.start()
     eventually(lambda: len(active) == 40)
     worker.stop()
-    assert max(active) <= 2
+    assert max(active) <= 4  # two running, and two whose completions are being saved
 
 
 def test_two_workers_run_each_job_once(book):

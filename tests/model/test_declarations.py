@@ -30,7 +30,7 @@ def test_jitter_only_lengthens_a_delay():
     assert 10 <= min(delays) <= max(delays) <= 15
 
 
-@pytest.mark.parametrize(("start", "end"), itertools.permutations(MOVES, 2))
+@pytest.mark.parametrize(("start", "end"), list(itertools.permutations(MOVES, 2)))
 def test_a_job_makes_only_the_declared_moves_and_each_raises_its_fence(start, end):
     job = LockedJob(1, "id", "lane", "actor", start, 7, 5, 0, 0, 0, False, False, *[None] * 4, 0, 0)
     if end in MOVES[start]:

@@ -44,7 +44,9 @@ class Database:
         self.senders = self.pool(16)
 
     def pool(self, size: int) -> Pool:
-        engine = self._engine(for_host=False, pool_size=size, max_overflow=0, pool_timeout=10)
+        engine = self._engine(
+            for_host=False, pool_size=size, max_overflow=0, pool_timeout=10, pool_use_lifo=True
+        )
         return Pool(engine, self.driver.BEGIN)
 
     def _engine(self, *, for_host: bool, **pool: int) -> sa.Engine:

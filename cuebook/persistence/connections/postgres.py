@@ -1,4 +1,4 @@
-"""PostgreSQL engines that fail promptly and keep no session state, so that PgBouncer works."""
+"""PostgreSQL engines that fail promptly and rely on no session state, so that PgBouncer works."""
 
 import socket
 from contextlib import suppress
@@ -55,7 +55,14 @@ def create_engine(url: sa.URL, *, for_host: bool, **pool: Any) -> sa.Engine:
 def _connect_impatiently(
     dialect: object, record: object, args: list[Any], kwargs: dict[str, Any]
 ) -> _ImpatientConnection:
-    return _ImpatientConnection.connect(*args, **kwargs)
+    connection = _ImpatientConnection.connect(*args, **kwargs, autocommit=True)
+    # Preparing halves the server's work, but needs a session of our own. A pooler gives itself
+    # away by greeting the client with a process ID that it made up.
+    if connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,):
+        # A plan is kept, so it must suit the table that a small one may grow into.
+        connection.execute("SET enable_seqscan = off; SET jit = off")
+        connection.prepare_threshold = 2
+    return connection
 
 
 def sever(connection: Any) -> None:
