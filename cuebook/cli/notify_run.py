@@ -48,6 +48,8 @@ def _watch(book: Cuebook, notifications: Notifications, report: Report, lane: st
                 if not _pending(report) or not (jobs["waiting"] + jobs["delayed"] + jobs["active"]):
                     return
                 doing = _doing(jobs, rate_wait)
+                if book.lanes.is_paused(lane):
+                    doing = f"the lane is paused, so waiting for `cuebook lanes resume {lane}`"
             except LedgerUnavailable:
                 doing = "waiting for the database"
             bar.update(task, completed=total - _pending(report), description=doing)

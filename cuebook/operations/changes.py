@@ -1,5 +1,6 @@
 """What each operator's command does to a locked job, or why it refuses."""
 
+from cuebook.model.catalog import Catalog
 from cuebook.model.checks import known_names
 from cuebook.model.effects import Fate, IfUnknown, effects_of
 from cuebook.model.errors import InvalidInput, WrongState
@@ -47,3 +48,12 @@ def resolve(job: LockedJob, effect: str, happened: bool, result: str | None) -> 
     if (state := effects[effect].state) not in ("unknown", "dismissed"):
         raise WrongState(f"effect {effect!r} of job {job.id} is already known: {state}")
     job.resolve(effect, Fate.HAPPENED if happened else Fate.RULED_OUT, result)
+
+
+def check_hook(job: LockedJob, catalog: Catalog) -> None:
+    """Saving would refuse too, but only after the action was recorded, and for a whole batch."""
+    if job.moved and job.watched and not catalog.knows(job.actor):
+        raise WrongState(
+            f"actor {job.actor!r} has an on_change hook, so its jobs can only be changed"
+            " by a process that loads its application"
+        )

@@ -122,7 +122,7 @@ class Jobs:
             except JobNotFound:
                 return False
             changes.check_removable(job)
-            record_action(connection, done, [(None, job.id)])
+            record_action(connection, done, [job])
             delete_jobs(connection, [job.number])
         return True
 
@@ -132,9 +132,10 @@ class Jobs:
         with self._database.writing(session) as connection:
             job = _lock(connection, id)
             change(job)
-            save_jobs(self._ledger, connection, [job])
+            changes.check_hook(job, self._ledger.catalog)
             if job.edited or job.edited_dispatches:
-                record_action(connection, done, [(job.number, job.id)])
+                record_action(connection, done, [job])  # first, so that `on_change` sees it
+            save_jobs(self._ledger, connection, [job])
             record = queries.get(connection, job.id)
         assert record is not None
         return record

@@ -33,6 +33,11 @@ class Lanes:
         """Go back to the declared rate."""
         self._control(lane, action("reset rate", by, reason), rate=None)
 
+    def is_paused(self, lane: str) -> bool:
+        known_names("lane", [lane], self._ledger.catalog.lanes, InvalidInput)
+        with self._ledger.database.transaction() as connection:
+            return read_lane_controls(connection).get(lane, LaneControl()).paused
+
     def rate_wait(self, lane: str) -> float:
         """Seconds until the lane's rate admits another claim: zero if it does now."""
         with self._ledger.database.transaction() as connection:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from cuebook.model.locked_job import LockedJob
 from cuebook.model.policies import Rate, parse_rate
 from cuebook.persistence.sql import Now, upsert
 from cuebook.persistence.tables import actions, jobs, lanes
@@ -26,15 +27,17 @@ class LaneControl:
         return declared if self.rate is None else parse_rate("the stored rate", self.rate)
 
 
-def record_action(
-    connection: sa.Connection, action: Action, subjects: Sequence[tuple[int | None, str]]
-) -> None:
-    """Each subject is a job's number and ID, or no number and a name."""
-    if subjects:
-        insert = actions.insert().values(
-            at=Now(), action=action.name, operator=action.operator, reason=action.reason
-        )
-        connection.execute(insert, [{"job": job, "subject": name} for job, name in subjects])
+def _insert(action: Action) -> sa.Insert:
+    return actions.insert().values(
+        action=action.name, operator=action.operator, reason=action.reason
+    )
+
+
+def record_action(connection: sa.Connection, action: Action, locked: Sequence[LockedJob]) -> None:
+    """Dated like the change itself, so `at == changed_at` tells a hook which action caused it."""
+    if locked:
+        rows = [{"job": job.number, "subject": job.id, "at": job.now} for job in locked]
+        connection.execute(_insert(action), rows)
 
 
 def delete_jobs(connection: sa.Connection, numbers: Sequence[int]) -> None:
@@ -50,4 +53,4 @@ def read_lane_controls(connection: sa.Connection) -> dict[str, LaneControl]:
 def control_lane(connection: sa.Connection, lane: str, action: Action, **values: object) -> None:
     insert = upsert(connection, lanes).values(name=lane, **values)
     connection.execute(insert.on_conflict_do_update(index_elements=[lanes.c.name], set_=values))
-    record_action(connection, action, [(None, lane)])
+    connection.execute(_insert(action).values(subject=lane, at=Now()))

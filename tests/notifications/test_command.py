@@ -4,6 +4,7 @@ import json
 
 import pytest
 from click.testing import CliRunner
+from rich.console import Console
 
 from cuebook import Cuebook
 from cuebook.actors.notifications import Recipient, channels, courier, install
@@ -147,6 +148,21 @@ def test_a_missing_provider_is_named_and_loses_nothing(notify, sandbox, configur
     configure(**sandbox.environment())
     assert notify(PEOPLE, *TEXT, "--run").exit_code == 0
     assert len(sandbox.accepted()) == 2
+
+
+def test_waiting_for_a_paused_lane_is_said(notify, new_book, sandbox, monkeypatch):
+    lanes, say = new_book().lanes, Console.print
+    lanes.pause("notification-email")
+
+    def resume_when_told(console, text):
+        say(console, text)
+        if "paused" in text:
+            lanes.resume("notification-email")
+
+    monkeypatch.setattr(Console, "print", resume_when_told)
+    result = notify(PEOPLE, *TEXT, "--run")
+    assert "0 of 2 done; the lane is paused" in result.stderr
+    assert (result.exit_code, len(sandbox.accepted())) == (0, 2)
 
 
 def test_a_files_text_stays_text_in_the_terminal(notify):

@@ -63,14 +63,42 @@ def test_running_out_of_attempts_is_terminal(sqlite_book, channel, address, atte
     assert failed.attempts == len(host.calls) == attempts
 
 
-def test_a_rejection_is_terminal_even_if_the_job_is_retried(book):
+def test_an_operators_retry_reopens_a_failed_delivery(book):
     host = Host(book, Permanent("no such mailbox"))
     stored = host.notify()
     (failed,) = host.work(stored)
     assert (failed.status, failed.error) == ("failed_terminal", "Permanent: no such mailbox")
     book.jobs.retry(host.job(stored).id)
-    assert (host.work(stored), len(host.calls)) == ([failed], 1)
-    assert "never sent again" in host.job(stored).error
+    assert host.deliveries(stored)[0].status == "queued"
+    assert (host.work(stored)[0].status, len(host.calls)) == ("sent", 2)
+
+
+def test_nothing_else_reopens_a_failed_delivery_even_after_an_earlier_retry(book):
+    host = Host(book, Permanent("no"), Permanent("still no"))
+    stored = host.notify(key="launch")
+    host.work(stored)
+    book.jobs.retry(host.job(stored).id)
+    (failed,) = host.work(stored)
+    assert (failed.status, failed.error) == ("failed_terminal", "Permanent: still no")
+
+    assert host.notifications.enqueue(failed.id) is None
+    host.notify(key="launch")
+    assert host.job(stored).state == "failed"
+    actor = book.broker.get_actor("deliver-email")
+    actor.send_with_options(args=(failed.id,), key=failed.id, revive=True)
+    assert host.job(stored).state == "waiting"
+    assert (host.work(stored), len(host.calls)) == ([failed], 2)
+    assert "failed_terminal" in host.job(stored).error
+
+
+@pytest.mark.parametrize("status", ["sent", "delivered", "suppressed"])
+def test_a_retry_reopens_no_other_settled_delivery(sqlite_book, status):
+    host = Host(sqlite_book, Permanent("no"))
+    stored = host.notify()
+    host.work(stored)
+    set_status(sqlite_book, status)
+    sqlite_book.jobs.retry(host.job(stored).id)
+    assert (host.work(stored)[0].status, len(host.calls)) == (status, 1)
 
 
 def test_a_single_add_revives_a_failed_job_and_a_bulk_add_does_not(book):

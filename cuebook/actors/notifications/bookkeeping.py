@@ -5,6 +5,7 @@ import sqlalchemy as sa
 from cuebook import JobRecord, State
 from cuebook.actors.notifications import store
 from cuebook.actors.notifications.senders import NoProvider
+from cuebook.actors.notifications.tables import deliveries
 from cuebook.actors.notifications.values import Status
 
 SEND = "send"  # the effect's name
@@ -20,6 +21,8 @@ _STATUS = {
 
 def on_change(connection: sa.Connection, record: JobRecord) -> None:
     (delivery_id,) = record.args
+    if _retried_by_operator(record):
+        _reopen(connection, delivery_id)
     send = record.effects.get(SEND)
     if send and send.state == "happened":
         # The worker died between the provider's answer and its own record of it.
@@ -32,6 +35,19 @@ def on_change(connection: sa.Connection, record: JobRecord) -> None:
     if record.error and record.attempts:
         failure = {"attempts": record.attempts, "error": record.error, "failed_at": sa.func.now()}
     store.move(connection, delivery_id, status, **failure)
+
+
+def _retried_by_operator(record: JobRecord) -> bool:
+    """Whether a retry caused this very change. An earlier one says nothing of a later revival."""
+    return record.state in (State.WAITING, State.DELAYED) and any(
+        done.action.startswith("retry") and done.at == record.changed_at for done in record.actions
+    )
+
+
+def _reopen(connection: sa.Connection, delivery_id: str) -> None:
+    """The only way out of a settled status, and only out of this one."""
+    failed = deliveries.update().filter_by(id=delivery_id, status=Status.FAILED_TERMINAL)
+    connection.execute(failed.values(status=Status.QUEUED, settled_at=None))
 
 
 def record_sent(connection: sa.Connection, delivery_id: str, receipt: object) -> None:
