@@ -12,11 +12,6 @@ import sqlalchemy as sa
 
 from cuebook.broker.actor import JobActor
 from cuebook.broker.broker import LedgerBroker
-from cuebook.middleware.deadlines import Deadlines
-from cuebook.middleware.fencing import Fencing
-from cuebook.middleware.logs import Logs
-from cuebook.middleware.rate_limits import RateLimits
-from cuebook.middleware.retries import Retries
 from cuebook.model.catalog import Catalog, rule_overrides
 from cuebook.model.checks import Duration, seconds
 from cuebook.model.errors import ConfigurationError
@@ -31,6 +26,7 @@ from cuebook.settings import Settings, tune_lane
 from cuebook.transport import Transport
 from cuebook.transport.ledger import LedgerTransport
 from cuebook.transport.outbox import Outbox
+from cuebook.worker.chain import standard_middleware
 from cuebook.worker.lifecycle import Lifecycle
 from cuebook.worker.worker import Worker
 
@@ -56,19 +52,20 @@ class Cuebook:
     ) -> None:
         self.settings = Settings(database_url, redis_url)
         self.packages: dict[str, Any] = {}
+        self.routes: dict[str, Callable[[], Any]] = {}
         self._transport = _transport(self.settings)
         self._outbox = Outbox(self._transport)
         self._database = Database(self.settings.database_url)
         self._catalog = Catalog(partial(tune_lane, self.settings))
-        self._lifecycle = Lifecycle(self._transport)
+        self._lifecycle = Lifecycle(self.settings, self._transport)
         self._on_close: list[Callable[[], object]] = []
         ledger = Ledger(self._database, self._catalog, self._outbox.announce)
         self.engine = self._database.engine
         self.jobs = Jobs(ledger)
         self.lanes = Lanes(ledger)
         self.broker = LedgerBroker(ledger, self)
-        policies = self._lifecycle, Fencing(), Deadlines(), RateLimits(), Retries(), Logs()
-        for each in *policies, *(middleware or ()):
+        standard = standard_middleware(self.settings, self._transport)
+        for each in self._lifecycle, *standard, *(middleware or ()):
             self.broker.add_middleware(each)
         dramatiq.set_broker(self.broker)
 
@@ -122,14 +119,30 @@ class Cuebook:
         """Bring the engine's tables, and those of every package, up to date."""
         self._database.migrate()
 
-    def add_package(self, name: str, package: object, *, migrations: Path | None = None) -> None:
-        """Register a package of actors, with its folder of Alembic revisions."""
+    def add_package(
+        self,
+        name: str,
+        package: object,
+        *,
+        migrations: Path | None = None,
+        routes: Callable[[], Any] | None = None,
+        preflight: Callable[[Sequence[str]], object] | None = None,
+    ) -> None:
+        """Register a package of actors, with its folder of Alembic revisions.
+
+        `routes()` is called when the book is served over HTTP. `preflight(lanes)` is called
+        before a worker takes a job from those lanes, and refuses the boot by raising.
+        """
         if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
             raise ConfigurationError(f"{name!r} is not a package name: use a-z, 0-9 and _")
         if self.packages.setdefault(name, package) is not package:
             raise ConfigurationError(f"the package {name!r} is already installed")
         if migrations is not None:
             self._database.add_migrations(name, Path(migrations))
+        if routes is not None:
+            self.routes[name] = routes
+        if preflight is not None:
+            self._lifecycle.preflights.append(preflight)
 
     def on_close(self, release: Callable[[], object]) -> None:
         """Call this when the book closes, after its workers have stopped."""

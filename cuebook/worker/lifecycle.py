@@ -1,6 +1,7 @@
 """Starts and ends a shift from Dramatiq's hooks, so that its own CLI gets every guarantee too."""
 
 import logging
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import dramatiq
@@ -11,6 +12,7 @@ from cuebook.broker.ticker import Ticker
 from cuebook.logs import log
 from cuebook.model.checks import known_names
 from cuebook.model.errors import ConfigurationError
+from cuebook.settings import Settings
 from cuebook.transport import Transport
 from cuebook.worker.pruning import Pruner
 
@@ -19,7 +21,8 @@ _CONNECTIONS_BESIDES_LANES = 10  # opened only as far as they are used at once
 
 
 class Lifecycle(dramatiq.Middleware):
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, settings: Settings, transport: Transport) -> None:
+        self.preflights: list[Callable[[Sequence[str]], object]] = []
         self.shifts: dict[dramatiq.Worker, Shift] = {}
         self._transport = transport
 
@@ -30,6 +33,8 @@ class Lifecycle(dramatiq.Middleware):
         pool = ledger.database.pool(len(broker.queues) + _CONNECTIONS_BESIDES_LANES)
         try:
             ledger.database.check_schema(pool)
+            for preflight in self.preflights:
+                preflight(sorted(worker.consumer_whitelist or broker.queues))
             self._transport.probe()
             shift = self.shifts[worker] = Shift(broker, ledger, self._transport, pool, worker)
         except BaseException:

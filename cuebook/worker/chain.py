@@ -1,0 +1,26 @@
+"""The middleware that every book starts with. `before_` hooks run downwards, `after_` upwards."""
+
+from dramatiq import Middleware
+
+from cuebook.middleware.deadlines import Deadlines
+from cuebook.middleware.fencing import Fencing
+from cuebook.middleware.logs import Logs
+from cuebook.middleware.metrics import Metrics
+from cuebook.middleware.rate_limits import RateLimits
+from cuebook.middleware.retries import Retries
+from cuebook.settings import Settings
+from cuebook.transport import Transport
+from cuebook.worker.reporting import Reporting
+
+
+def standard_middleware(settings: Settings, transport: Transport) -> list[Middleware]:
+    metrics = Metrics()
+    return [
+        Fencing(),
+        Deadlines(),
+        RateLimits(),
+        Retries(),
+        Logs(),
+        metrics,
+        Reporting(metrics, transport),
+    ]
