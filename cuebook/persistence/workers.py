@@ -10,7 +10,7 @@ from cuebook.persistence.sql import Now, upsert
 from cuebook.persistence.tables import metadata
 
 LIVE_MS = 30_000
-_FORGET_MS = 3_600_000
+_FORGET_MS = 86_400_000  # longer than an outage: the row is what stops a beat from counting twice
 
 workers = sa.Table(
     "cuebook_workers",
@@ -76,10 +76,6 @@ def record_beat(connection: sa.Connection, status: WorkerStatus, number: int) ->
         index_elements=[c.name], set_=values, where=c.beat < number
     )
     return connection.execute(newer.returning(c.name)).first() is not None
-
-
-def is_registered(connection: sa.Connection, name: str) -> bool:
-    return connection.scalar(sa.select(c.name).where(c.name == name)) is not None
 
 
 def sign_off(connection: sa.Connection, name: str) -> None:
