@@ -1,28 +1,58 @@
-import signal
-import sys
-import threading
-from contextlib import closing
+from contextlib import ExitStack
+from functools import partial
 
 import click
 
-from cuebook.cli.loading import app_argument, load_book
-from cuebook.cli.logs import configure_logs
+from cuebook.book import Cuebook
+from cuebook.cli.loading import app_argument
+from cuebook.cli.running import run_service
+from cuebook.cli.supervisor import Parent, supervise
+from cuebook.model.errors import LedgerUnavailable
+from cuebook.worker.worker import Worker
+
+MAX_PROCESSES = 256
 
 
 @click.command()
 @app_argument
 @click.option("--lanes", metavar="A,B", help="Work only these lanes.")
 @click.option("--burst", is_flag=True, help="Exit once nothing is due or running.")
-def worker(app: str | None, lanes: str | None, burst: bool) -> None:
+@click.option(
+    "--processes",
+    type=click.IntRange(1, MAX_PROCESSES),
+    help="Run this many worker processes, and replace any that dies.",
+)
+def worker(app: str | None, lanes: str | None, burst: bool, processes: int | None) -> None:
     """Run jobs until SIGTERM or SIGINT."""
-    stopping = threading.Event()
-    for number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(number, lambda *_: stopping.set())
-    with closing(load_book(app)) as book:
-        configure_logs()
-        names = [name.strip() for name in lanes.split(",") if name.strip()] if lanes else None
-        book.broker.emit_after("process_boot")
-        running = book.worker(names).start()
-        while not stopping.wait(0.1 if burst else 1) and not (burst and running.is_idle):
-            pass
-        sys.exit(0 if running.stop() else 1)
+    names = [name.strip() for name in lanes.split(",") if name.strip()] if lanes else None
+    if processes is None:
+        _work(app, names, burst, None)
+    else:
+        supervise(partial(_work, app, names, burst), processes, burst=burst)
+
+
+def start_worker(book: Cuebook, stack: ExitStack, lanes: list[str] | None = None) -> Worker:
+    book.broker.emit_after("process_boot")
+    running = book.worker(lanes).start()
+    stack.callback(_stop, running)
+    return running
+
+
+def _stop(running: Worker) -> None:
+    if not running.stop():
+        raise LedgerUnavailable("some jobs could not be released; their leases will expire")
+
+
+def _work(app: str | None, lanes: list[str] | None, burst: bool, parent: Parent | None) -> None:
+    running: Worker
+
+    def start(book: Cuebook, stack: ExitStack) -> None:
+        nonlocal running
+        running = start_worker(book, stack, lanes)
+        if parent:
+            parent.report_boot()
+
+    def until() -> bool:
+        return bool(parent and parent.wants_stop()) or (burst and running.is_idle)
+
+    run_service("worker", app, start, until=until)

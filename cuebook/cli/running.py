@@ -1,0 +1,73 @@
+"""The boot and the stop that every long-running command shares."""
+
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import NoReturn
+
+from cuebook.book import Cuebook
+from cuebook.cli.loading import load_book
+from cuebook.cli.logs import configure_logs
+from cuebook.logs import error_fields, log
+from cuebook.worker.process import arm_stop_deadline, fail_boot
+from cuebook.worker.telemetry import export_traces
+
+POLL = 0.1
+
+
+class StopSignals:
+    """The first SIGTERM or SIGINT asks for a stop, and the second exits at once."""
+
+    def __init__(self, before_exit: Callable[[], object] = lambda: None) -> None:
+        self.received = False
+        self._before_exit = before_exit
+        for number in signal.SIGTERM, signal.SIGINT:
+            signal.signal(number, self._receive)
+
+    def _receive(self, *_: object) -> None:
+        if self.received:
+            self._before_exit()
+            os._exit(1)
+        self.received = True
+        arm_stop_deadline([])  # in case the boot hangs
+
+
+def run_service(
+    role: str,
+    app: str | None,
+    start: Callable[[Cuebook, ExitStack], object],
+    *,
+    until: Callable[[], bool] = lambda: False,
+) -> NoReturn:
+    """`start` puts what it starts on the stack. If unwinding that raises, the exit code is 1."""
+    signals, stack = StopSignals(), ExitStack()
+    try:
+        book = load_book(app)
+        configure_logs()
+        stack.callback(export_traces(book.settings, role))
+        stack.callback(book.close)
+        start(book, stack)
+    except Exception as error:
+        arm_stop_deadline([])
+        try:
+            fail_boot(role, error)
+        finally:
+            _unwind(stack)
+    while not (signals.received or until()):
+        time.sleep(POLL)
+    deadline = arm_stop_deadline(book.broker.ledger.catalog.lanes.values())
+    log(logging.INFO, "stopping", role=role, deadline=deadline)
+    sys.exit(0 if _unwind(stack) else 1)
+
+
+def _unwind(stack: ExitStack) -> bool:
+    try:
+        stack.close()
+    except Exception as error:
+        log(logging.ERROR, "the stop was not clean", **error_fields(error))
+        return False
+    return True

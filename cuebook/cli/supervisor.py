@@ -1,0 +1,98 @@
+"""`--processes`: runs workers as children, and replaces one that dies.
+
+The parent asks for a stop by closing a pipe, not by passing its signal on. So a signal sent to the
+whole process group counts once, and children also stop if the parent is killed.
+"""
+
+import faulthandler
+import logging
+import multiprocessing
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from cuebook.cli.logs import configure_logs
+from cuebook.cli.running import POLL, StopSignals
+from cuebook.logs import log
+from cuebook.model.errors import ConfigurationError
+from cuebook.worker.process import STOP_DEADLINE, fail_boot
+
+_RESTART_INTERVAL = 2.0  # between two starts of one child
+
+
+class Parent:
+    """A child's end of the pipe."""
+
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
+
+    def report_boot(self) -> None:
+        with suppress(OSError):
+            self._pipe.send(None)
+
+    def wants_stop(self) -> bool:
+        return self._pipe.poll()
+
+
+class _Child:
+    def __init__(self, work: Callable[[Parent], object]) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.process = context.Process(target=work, args=(Parent(theirs),))
+        self.process.start()
+        self.started_at = time.monotonic()
+        theirs.close()
+
+    def has_booted(self) -> bool:
+        """Call it once the pipe is readable."""
+        with suppress(EOFError):
+            self.pipe.recv()
+            return True
+        return False
+
+
+def supervise(work: Callable[[Parent], object], count: int, *, burst: bool) -> NoReturn:
+    children: list[_Child] = []
+    signals = StopSignals(before_exit=lambda: [child.process.kill() for child in children])
+    try:
+        configure_logs()
+    except ConfigurationError as error:
+        fail_boot("worker", error)
+
+    # One child boots alone, so that a bad setting is reported once and ends the command.
+    children.append(first := _Child(work))
+    while not (signals.received or first.pipe.poll(POLL)):
+        pass
+    if not signals.received and first.has_booted():
+        children.extend(_Child(work) for _ in range(count - 1))
+        while children and not signals.received:
+            _replace_dead(children, work, burst)
+            time.sleep(POLL)
+    sys.exit(0 if _stop(children) else 1)
+
+
+def _replace_dead(children: list[_Child], work: Callable[[Parent], object], burst: bool) -> None:
+    for child in children.copy():
+        code = child.process.exitcode
+        if burst and code == 0:
+            children.remove(child)
+        elif code is not None and time.monotonic() >= child.started_at + _RESTART_INTERVAL:
+            log(logging.ERROR, "replacing a worker process", pid=child.process.pid, exit=code)
+            child.pipe.close()
+            children[children.index(child)] = _Child(work)
+
+
+def _stop(children: list[_Child]) -> bool:
+    faulthandler.cancel_dump_traceback_later()  # this process must outlast its children
+    stopping = [child for child in children if child.process.is_alive()]
+    for child in children:
+        child.pipe.close()
+    deadline = time.monotonic() + STOP_DEADLINE
+    for child in stopping:
+        child.process.join(max(deadline - time.monotonic(), 0))
+        child.process.kill()
+        child.process.join()
+    return all(child.process.exitcode == 0 for child in children)

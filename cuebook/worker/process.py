@@ -1,0 +1,71 @@
+"""How a process of ours ends: when it cannot boot, and when it cannot stop in time."""
+
+import faulthandler
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from typing import NoReturn
+from urllib.parse import unquote
+
+from cuebook.model.errors import CuebookError
+from cuebook.model.lanes import Lane
+
+STOP_DEADLINE = 45.0
+AFTER_DRAIN = 15.0  # to release jobs, disconnect and flush telemetry
+
+_STDERR = 2  # the stock command replaces `sys.stderr` with an object that has no descriptor
+_SECRET_NAME = re.compile("KEY|SECRET|TOKEN|PASSWORD", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"(?<=://)[^\s:/]*:(\S+)@|password=([^\s&]+)")
+_SHORTEST_SECRET = 6  # hiding a flag's "true" would only garble the message
+
+
+def arm_stop_deadline(lanes: Iterable[Lane]) -> float:
+    """Past it, print where each thread is and exit with 1. This timer does not need the GIL."""
+    seconds = max([STOP_DEADLINE, *(lane.drain + AFTER_DRAIN for lane in lanes)])
+    faulthandler.dump_traceback_later(seconds, exit=True, file=_STDERR)
+    return seconds
+
+
+def fail_boot(role: str, error: BaseException) -> NoReturn:
+    if isinstance(error, CuebookError):
+        lines = [f"{role.capitalize()} boot failed: {' '.join(str(error).split())} [{error.code}]"]
+    else:
+        lines = [f"{role.capitalize()} boot failed: {_describe(error)} [BOOT_FAILED]"]
+        lines += [f"  at {place}" for place in _places(error)]
+    lines += [f"  caused by {_describe(cause)}" for cause in _causes(error)]
+    print(_without_secrets("\n".join(lines)), file=sys.stderr, flush=True)
+    sys.exit(1)
+
+
+def _describe(error: BaseException) -> str:
+    """Only the first line, since drivers put statements and their values beneath it."""
+    first_line, _, _ = str(error).strip().partition("\n")
+    return f"{type(error).__name__}: {first_line}".removesuffix(": ")
+
+
+def _places(error: BaseException) -> list[str]:
+    frames = traceback.extract_tb(error.__traceback__)
+    return [f"{f.filename}:{f.lineno}" for f in frames if "importlib" not in f.filename][-3:]
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    seen = [error]
+    while cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
+        if cause in seen:
+            return
+        seen.append(error := cause)
+        yield cause
+
+
+def _without_secrets(text: str) -> str:
+    """A host's own exception may quote a URL or a variable."""
+    secrets = {value.strip() for name, value in os.environ.items() if _SECRET_NAME.search(name)}
+    for value in os.environ.values():
+        for match in _URL_PASSWORD.finditer(value):
+            secrets |= {match[1] or match[2], unquote(match[1] or match[2])}
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return _URL_PASSWORD.sub(lambda match: match[0].replace(match[1] or match[2], "***"), text)
