@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
@@ -17,8 +18,10 @@ from cuebook.model.checks import Duration, seconds
 from cuebook.model.errors import ConfigurationError
 from cuebook.model.lanes import DEFAULT_CONCURRENCY, SHORTEST_LEASE, Lane, Rules
 from cuebook.model.policies import Keep, Rate, Retry
+from cuebook.model.schedules import schedule_of
 from cuebook.operations.jobs import Jobs
 from cuebook.operations.lanes import Lanes
+from cuebook.operations.schedules import Schedules
 from cuebook.persistence import queries
 from cuebook.persistence.connections.database import Database
 from cuebook.persistence.ledger import Ledger
@@ -28,6 +31,7 @@ from cuebook.transport.ledger import LedgerTransport
 from cuebook.transport.outbox import Outbox
 from cuebook.worker.chain import standard_middleware
 from cuebook.worker.lifecycle import Lifecycle
+from cuebook.worker.stock_command import StockCommand, refusing_boot
 from cuebook.worker.worker import Worker
 
 P = ParamSpec("P")
@@ -50,22 +54,27 @@ class Cuebook:
         redis_url: str | None = None,
         middleware: Sequence[dramatiq.Middleware] | None = None,
     ) -> None:
-        self.settings = Settings(database_url, redis_url)
+        with refusing_boot():
+            self.settings = Settings(database_url, redis_url)
         self.packages: dict[str, Any] = {}
         self.routes: dict[str, Callable[[], Any]] = {}
         self._transport = _transport(self.settings)
         self._outbox = Outbox(self._transport)
         self._database = Database(self.settings.database_url)
-        self._catalog = Catalog(partial(tune_lane, self.settings))
-        self._lifecycle = Lifecycle(self.settings, self._transport)
+        self._catalog = Catalog(
+            partial(tune_lane, self.settings), Rules(deadline=self.settings.job_timeout)
+        )
+        self._lifecycle = Lifecycle(self._transport)
         self._on_close: list[Callable[[], object]] = []
         ledger = Ledger(self._database, self._catalog, self._outbox.announce)
         self.engine = self._database.engine
         self.jobs = Jobs(ledger)
         self.lanes = Lanes(ledger)
+        self._schedules = Schedules(ledger)
         self.broker = LedgerBroker(ledger, self)
         standard = standard_middleware(self.settings, self._transport)
-        for each in self._lifecycle, *standard, *(middleware or ()):
+        stock = StockCommand(self.settings)
+        for each in stock, self._lifecycle, *standard, *(middleware or ()):
             self.broker.add_middleware(each)
         dramatiq.set_broker(self.broker)
 
@@ -76,7 +85,7 @@ class Cuebook:
         concurrency: int = DEFAULT_CONCURRENCY,
         rate: Rate | None = None,
         retry: Retry | None = None,
-        deadline: Duration = 300,
+        deadline: Duration | None = None,
         lease: Duration = 30,
         drain: Duration = 30,
         keep_completed: Keep | None = None,
@@ -84,7 +93,8 @@ class Cuebook:
     ) -> None:
         """`concurrency` is for each worker process, and `rate` for all of them together."""
         kept = {"keep_completed": keep_completed, "keep_failed": keep_failed}
-        rules = Rules(**rule_overrides({"retry": retry, "deadline": deadline, **kept}))
+        given = rule_overrides({"retry": retry, "deadline": deadline, **kept})
+        rules = replace(self._catalog.defaults, **given)
         timers = seconds("lease", lease, minimum=SHORTEST_LEASE), seconds("drain", drain)
         self._catalog.declare_lane(Lane(name, concurrency, rate, *timers, rules))
         self.broker.declare_queue(name)
@@ -96,9 +106,30 @@ class Cuebook:
     @overload
     def actor(self, /, **options: Any) -> ActorDecorator: ...
     def actor(self, fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-        """Like `dramatiq.actor`, and also takes `retry`, `deadline`, `keep_*` and `on_change`."""
+        """Like `dramatiq.actor`, with a lane's rules, `on_change`, and `every` or `cron`."""
         declare = partial(JobActor.declare, self.broker, options)
         return declare if fn is None else declare(fn)
+
+    def schedule(
+        self,
+        name: str,
+        actor: dramatiq.Actor[..., Any],
+        *,
+        every: Duration | None = None,
+        cron: str | None = None,
+        timezone: str | None = None,
+        args: Sequence[Any] = (),
+        run_now: bool = False,
+    ) -> None:
+        """Store a schedule for the sidecar to fire. Storing the same one again changes nothing."""
+        if self.broker.actors.get(getattr(actor, "actor_name", "")) is not actor:
+            raise ConfigurationError(f"a schedule needs an actor of this book, not {actor!r}")
+        timing = {"every": every, "cron": cron, "timezone": timezone, "run_now": run_now}
+        self._schedules.store(schedule_of(name, actor.actor_name, actor.fn, args, timing))
+
+    def unschedule(self, name: str) -> bool:
+        """Stop a schedule, and say whether there was one. Jobs that it sent still run."""
+        return self._schedules.remove(name)
 
     def worker(self, lanes: Sequence[str] | None = None) -> Worker:
         """A worker in this process, for these lanes or for all. It is not started yet."""
@@ -118,6 +149,7 @@ class Cuebook:
     def migrate(self) -> None:
         """Bring the engine's tables, and those of every package, up to date."""
         self._database.migrate()
+        self._schedules.store_postponed()
 
     def add_package(
         self,

@@ -1,6 +1,7 @@
 """Dramatiq's Actor, with bulk sends."""
 
 from collections.abc import Callable, Iterable
+from inspect import isasyncgenfunction, isgeneratorfunction
 from typing import Any, ParamSpec, TypeVar, cast
 
 import dramatiq
@@ -24,6 +25,8 @@ class JobActor(dramatiq.Actor[P, R]):
     ) -> "JobActor[P, R]":
         if not callable(fn):
             raise ConfigurationError(f"an actor must be a function, not {fn!r}")
+        if isgeneratorfunction(fn) or isasyncgenfunction(fn):
+            raise ConfigurationError("an actor must not yield: its body would never run")
         known_names("option", options, _NAMING | broker.actor_options, ConfigurationError)
         name = options.get("actor_name") or fn.__name__
         if name in broker.actors:
@@ -49,5 +52,7 @@ class JobActor(dramatiq.Actor[P, R]):
         self, messages: Iterable[dramatiq.Message[R]], *, session: object = None
     ) -> list[dramatiq.Message[R]]:
         """Store all of the messages or none. Returns each one's job, in the same order."""
+        if not isinstance(messages, Iterable):
+            raise InvalidInput(f"send_many takes a list of messages, not {type(messages).__name__}")
         sent = cast(Any, self.broker).enqueue_many(messages, session=session)
         return cast(list[dramatiq.Message[R]], sent)

@@ -17,6 +17,7 @@ from cuebook.model.catalog import rule_overrides
 from cuebook.model.checks import label
 from cuebook.model.errors import ConfigurationError, InvalidInput, WrongState
 from cuebook.model.jobs import DEFAULT_PRIORITY, MAX_NAME_LENGTH, MAX_PRIORITY
+from cuebook.model.schedules import SCHEDULE_OPTIONS, schedule_of
 from cuebook.persistence import sending
 from cuebook.persistence.ledger import Ledger
 
@@ -32,6 +33,7 @@ class LedgerBroker(HookedBroker):
         super().__init__()
         self.ledger = ledger
         self.book = book
+        self.actor_options |= SCHEDULE_OPTIONS
 
     def declare_queue(self, queue_name: str) -> None:
         if queue_name not in self.queues:
@@ -43,6 +45,11 @@ class LedgerBroker(HookedBroker):
     def declare_actor(self, actor: dramatiq.Actor[..., Any]) -> None:
         label("an actor's name", actor.actor_name, limit=MAX_NAME_LENGTH, error=ConfigurationError)
         overrides = rule_overrides(actor.options)
+        if any(actor.options.get(option) is not None for option in SCHEDULE_OPTIONS):
+            name = actor.actor_name
+            self.ledger.catalog.schedules[name] = schedule_of(
+                name, name, actor.fn, (), actor.options
+            )
         # Known to Dramatiq first: once it is in the catalog, a running worker may claim its jobs.
         super().declare_actor(actor)
         self.ledger.catalog.declare_actor(actor.actor_name, overrides)
@@ -75,8 +82,7 @@ class LedgerBroker(HookedBroker):
             check_option_names(options, self.actor_options)
         if (own := options.pop("session", None)) is not None and own is not session:
             raise InvalidInput("pass session= to send_many itself, not to its messages")
-        if message.options:  # hooks write to the options, and the caller may send them again
-            message = replace(message, options=options)
+        message = replace(message, options=options)  # hooks write to them, so they are a copy
         self.emit_before("enqueue", message, delay)
         return message
 

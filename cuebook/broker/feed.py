@@ -53,6 +53,7 @@ class Feed:
             shift.committer.wakeups.wait()
             lane = shift.controls.lane(self._name)  # an operator may have acted meanwhile
             if self._reason_to_rest(lane) or not (room := shift.slots.reserve(lane)):
+                self.fetched_at = time.monotonic()
                 return []
             attempts = self._fill(lane, room)
         except Exception as error:

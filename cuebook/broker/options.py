@@ -14,15 +14,18 @@ from cuebook.model.errors import InvalidInput
 from cuebook.model.filters import check_moment
 from cuebook.model.jobs import MAX_KEY_LENGTH, MAX_NAME_LENGTH, MAX_PRIORITY, NewJob
 from cuebook.model.records import to_epoch_ms
+from cuebook.model.schedules import SCHEDULE_OPTIONS
 
 SEND_OPTIONS = frozenset({"key", "priority", "run_at", "delay", "revive", "session"})
+_DECLARED_OPTIONS = RULE_OPTIONS | SCHEDULE_OPTIONS
 
 
 def check_option_names(options: dict[str, Any], of_middleware: Set[str]) -> None:
     if not options.keys() <= SEND_OPTIONS:
-        if misplaced := sorted(options.keys() & RULE_OPTIONS):
+        if misplaced := sorted(options.keys() & _DECLARED_OPTIONS):
             raise InvalidInput(f"{misplaced[0]} is set on the actor or its lane, not on a message")
-        known_names("option", options, SEND_OPTIONS | (of_middleware - RULE_OPTIONS), InvalidInput)
+        allowed = SEND_OPTIONS | (of_middleware - _DECLARED_OPTIONS)
+        known_names("option", options, allowed, InvalidInput)
 
 
 def new_job(

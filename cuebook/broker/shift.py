@@ -1,5 +1,6 @@
 """One worker's time from boot to stop: its claims, and the threads that keep them."""
 
+import logging
 import os
 import secrets
 import socket
@@ -17,6 +18,7 @@ from cuebook.broker.threads import HandOff, ThreadPool
 from cuebook.broker.ticker import Ticker
 from cuebook.job.attempt import Attempt
 from cuebook.job.committer import Committer
+from cuebook.logs import log
 from cuebook.model.endings import Ending
 from cuebook.model.lanes import Lane
 from cuebook.model.states import Outcome
@@ -41,6 +43,7 @@ class Shift:
         worker: dramatiq.Worker,
     ) -> None:
         self.name = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
+        self.started_at = time.monotonic()
         self.broker, self.ledger, self.transport, self.pool = broker, ledger, transport, pool
         self.controls = controls.LaneControls(ledger.catalog, pool)
         self.controls.refresh()
@@ -91,6 +94,7 @@ class Shift:
         """Claim no more, and give back what outlasts its lane's drain. Says if all was saved."""
         self.slots.close()
         began = time.monotonic()
+        log(logging.INFO, "draining", worker=self.name, running=len(self.attempts))
         for lane in sorted(self.lanes, key=lambda lane: lane.drain):
             if not self.slots.wait_until_empty(lane.name, began + lane.drain):
                 for attempt in self.attempts.copy():

@@ -14,7 +14,7 @@ from cuebook.model.lanes import Lane
 class Slots:
     def __init__(self, threads: int) -> None:
         self.closed = False
-        self._threads = threads
+        self.threads = threads
         self._free_threads = threads
         self._running: Counter[str] = Counter()
         self._claimed: Counter[str] = Counter()  # running, or waiting for the ending to be saved
@@ -68,7 +68,7 @@ class Slots:
     def _room(self, lane: Lane) -> int:
         if self.closed:
             return 0
-        slots = min(lane.concurrency or self._threads, self._threads)
+        slots = min(lane.concurrency or self.threads, self.threads)
         claims = 1 if slots == 1 else 2 * slots
         running, claimed = self._running[lane.name], self._claimed[lane.name]
         return min(slots - running, claims - claimed, self._free_threads)

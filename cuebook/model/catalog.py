@@ -1,4 +1,4 @@
-"""The lanes and actors that this process knows."""
+"""The lanes, actors and schedules that this process knows."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -7,6 +7,7 @@ from typing import Any
 from cuebook.model.checks import seconds
 from cuebook.model.errors import ConfigurationError
 from cuebook.model.lanes import Lane, Rules
+from cuebook.model.schedules import Schedule
 
 RULE_OPTIONS = frozenset({"retry", "deadline", "keep_completed", "keep_failed", "on_change"})
 
@@ -23,7 +24,9 @@ def rule_overrides(options: Mapping[str, Any]) -> dict[str, Any]:
 class Catalog:
     """Lanes and actors may be declared in either order. `tune` applies the environment."""
 
-    def __init__(self, tune: Callable[[Lane], Lane]) -> None:
+    def __init__(self, tune: Callable[[Lane], Lane], defaults: Rules) -> None:
+        self.defaults = defaults
+        self.schedules: dict[str, Schedule] = {}
         self.lanes: dict[str, Lane] = {}
         self.actors: tuple[str, ...] = ()
         self._tune = tune
@@ -47,7 +50,7 @@ class Catalog:
         self._rules.clear()
 
     def lane(self, name: str) -> Lane:
-        return self.lanes.get(name) or self._tune(Lane(name))
+        return self.lanes.get(name) or self._tune(Lane(name, rules=self.defaults))
 
     def knows(self, actor: str) -> bool:
         return actor in self._overrides

@@ -10,6 +10,7 @@ Duration = float | timedelta
 
 MAX_SECONDS = 100 * 365 * 86400.0
 MAX_COUNT = 2**31 - 1
+_MOST_CHOICES = 30
 
 
 def seconds(
@@ -64,7 +65,8 @@ def known_names(
     for name in given:
         if name not in valid:
             nearest = difflib.get_close_matches(str(name), valid, n=1)
-            choices = ", ".join(sorted(valid)) or "none"
+            choices = ", ".join(sorted(valid)[:_MOST_CHOICES]) or "none"
+            choices += ", …" if len(valid) > _MOST_CHOICES else ""
             hint = f"did you mean {nearest[0]!r}?" if nearest else f"the choices are: {choices}"
             raise error(f"unknown {kind} {name!r}; {hint}")
 

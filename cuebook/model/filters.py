@@ -19,11 +19,14 @@ class JobFilter:
     until: datetime | None = None
     error: str | None = None
     key: str | None = None
+    ids: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name in "lane", "actor", "error", "key":
             if (text := getattr(self, name)) is not None:
                 label(name, text, limit=2000, error=InvalidInput)
+        for job_id in self.ids:
+            label("a job's ID", job_id, limit=2000, error=InvalidInput)
         if self.state is not None:
             known_names("state", [self.state], [state.value for state in State], InvalidInput)
         for name in "since", "until":

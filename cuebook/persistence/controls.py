@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from cuebook.model.locked_job import LockedJob
 from cuebook.model.policies import Rate, parse_rate
+from cuebook.model.records import ActionRecord, to_datetime
 from cuebook.persistence.sql import Now, upsert
 from cuebook.persistence.tables import actions, jobs, lanes
 
@@ -48,6 +49,14 @@ def read_lane_controls(connection: sa.Connection) -> dict[str, LaneControl]:
     return {
         row.name: LaneControl(row.paused, row.rate) for row in connection.execute(lanes.select())
     }
+
+
+def last_lane_action(connection: sa.Connection, lane: str) -> ActionRecord | None:
+    query = actions.select().where(actions.c.job.is_(None), actions.c.subject == lane)
+    row = connection.execute(query.order_by(actions.c.number.desc()).limit(1)).first()
+    if row is None:
+        return None
+    return ActionRecord(row.action, row.operator, row.reason, to_datetime(row.at))
 
 
 def control_lane(connection: sa.Connection, lane: str, action: Action, **values: object) -> None:

@@ -27,6 +27,8 @@ def matching(wanted: JobFilter) -> list[Any]:
         conditions += [WAITING, c.run_at > Now()]
     elif wanted.state is not None:
         conditions += [NOT_WAITING, c.state == str(wanted.state)]
+    if wanted.ids:
+        conditions.append(c.id.in_(wanted.ids))
     if wanted.since is not None:
         conditions.append(c.changed_at >= to_epoch_ms(wanted.since))
     if wanted.until is not None:
@@ -51,6 +53,23 @@ def page(
     """Newest first."""
     query = sa.select(jobs).where(*matching(wanted)).order_by(c.number.desc()).limit(limit)
     return read_records(connection, query if before is None else query.where(c.number < before))
+
+
+def numbers(
+    connection: sa.Connection, wanted: JobFilter, among: Sequence[int] | None = None
+) -> list[int]:
+    """Oldest first."""
+    query = sa.select(c.number).where(*matching(wanted)).order_by(c.number)
+    return list(connection.scalars(query if among is None else query.where(c.number.in_(among))))
+
+
+def tally(connection: sa.Connection, wanted: JobFilter, by: str) -> list[tuple[str | None, int]]:
+    """How many of the jobs have each value of a column."""
+    delayed = sa.case((sa.and_(WAITING, c.run_at > Now()), "delayed"), else_=c.state)
+    found = sa.select((delayed if by == "state" else c[by]).label("value")).where(*matching(wanted))
+    value = found.subquery().c.value
+    rows = connection.execute(sa.select(value, sa.func.count()).group_by(value))
+    return [(text, count) for text, count in rows]
 
 
 def no_counts() -> dict[str, int]:

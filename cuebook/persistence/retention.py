@@ -11,9 +11,10 @@ from cuebook.model.policies import Keep
 from cuebook.model.states import FINISHED, State
 from cuebook.persistence.connections.pool import Pool
 from cuebook.persistence.sql import Now
-from cuebook.persistence.tables import NOT_WAITING, jobs
+from cuebook.persistence.tables import NOT_WAITING, actions, jobs
 
 BATCH = 1000
+_ACTIONS_KEPT_MS = 90 * 86_400_000
 
 c = jobs.c
 
@@ -22,6 +23,15 @@ def prune_lane(pool: Pool, catalog: Catalog, lane: str) -> bool:
     """One pass. Says whether more may be left. Actors unknown here may ask to be kept longer."""
     deleted = [_prune(pool, lane, *group) for group in _groups(catalog, lane)]
     return BATCH in deleted
+
+
+def prune_actions(connection: sa.Connection) -> None:
+    """What operators did to lanes, and to jobs that are gone, stays on record for a time."""
+    a = actions.c
+    loose = sa.select(a.number, a.at).where(a.job.is_(None)).order_by(a.number).limit(BATCH)
+    oldest = loose.subquery()
+    doomed = sa.select(oldest.c.number).where(oldest.c.at < Now() - _ACTIONS_KEPT_MS)
+    connection.execute(actions.delete().where(a.number.in_(doomed)))
 
 
 def _groups(catalog: Catalog, lane: str) -> Iterator[tuple[State, Keep, list[str]]]:

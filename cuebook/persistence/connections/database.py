@@ -38,6 +38,7 @@ class Database:
         self.driver = sqlite if self.is_sqlite else _postgres()
         self._schema = Schema()
         self._migrated = False
+        self._of_same_database: weakref.WeakSet[sa.Engine] = weakref.WeakSet()
         self._migrating = threading.Lock()
         self._lent: ContextVar[sa.Connection | None] = ContextVar("lent", default=None)
         self.engine = self._engine(for_host=True, pool_size=16, max_overflow=16)
@@ -118,6 +119,8 @@ class Database:
             same = os.path.realpath(theirs.database or "") == os.path.realpath(
                 str(self.url.database)
             )
+        elif same:
+            same = self._is_same_postgres(connection)
         if not same:
             raise InvalidInput("session= must be connected to the ledger's own database")
         if self.is_sqlite and not self._migrated:
@@ -125,6 +128,16 @@ class Database:
                 self._schema.migrate(connection)  # the caller may hold the only write lock
             else:
                 self.migrate()
+
+    def _is_same_postgres(self, connection: sa.Connection) -> bool:
+        """Two URLs can name one database, so where they differ the servers are asked, once."""
+        theirs, ours = (url._replace(drivername="") for url in (connection.engine.url, self.url))
+        if theirs != ours and connection.engine not in self._of_same_database:
+            with self.senders.read() as own:
+                if self.driver.identity(connection) != self.driver.identity(own):
+                    return False
+            self._of_same_database.add(connection.engine)
+        return True
 
     @contextmanager
     def transaction(self, session: object = None) -> Iterator[sa.Connection]:

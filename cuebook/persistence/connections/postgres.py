@@ -65,6 +65,11 @@ def _connect_impatiently(
     return connection
 
 
+def identity(connection: sa.Connection) -> tuple[object, ...]:
+    query = "SELECT current_database(), date_part('epoch', pg_postmaster_start_time())"
+    return tuple(connection.exec_driver_sql(query).one())
+
+
 def sever(connection: Any) -> None:
     """From another thread, cut the socket, so that the server rolls back and unlocks."""
     with suppress(OSError, psycopg.Error):

@@ -1,0 +1,51 @@
+"""Fires the schedules that are due by the database's clock."""
+
+import json
+import logging
+
+from cuebook.broker.broker import LedgerBroker
+from cuebook.logs import error_fields, log
+from cuebook.model.errors import LedgerUnavailable
+from cuebook.persistence import schedules
+from cuebook.persistence.connections.pool import Pool
+
+
+class Ticks:
+    def __init__(self, broker: LedgerBroker, pool: Pool) -> None:
+        self._broker, self._pool, self._catalog = broker, pool, broker.ledger.catalog
+        self._failing: set[str] = set()
+
+    def declare(self) -> None:
+        for schedule in self._catalog.schedules.values():
+            with self._pool.transaction() as connection:
+                schedules.store(connection, schedule, declared=True)
+
+    def fire_due(self) -> None:
+        """A schedule that cannot fire stays due, shows as late, and holds up no other."""
+        with self._pool.read() as connection:
+            due = schedules.due_names(connection, self._catalog.schedules, self._catalog.actors)
+        for name in due:
+            try:
+                self._fire(name)
+                self._failing.discard(name)
+            except LedgerUnavailable:
+                raise
+            except Exception as error:
+                if name not in self._failing:
+                    log(logging.ERROR, "cannot fire", schedule=name, **error_fields(error))
+                self._failing.add(name)
+
+    def _fire(self, name: str) -> None:
+        with self._pool.transaction() as connection:
+            if (cursor := schedules.lock_due(connection, name)) is None:
+                return
+            sent = None
+            if not schedules.is_unfinished(connection, cursor.last_job):
+                actor = self._broker.get_actor(cursor.schedule.actor)
+                with self._broker.ledger.database.lend(connection):
+                    sent = actor.send(*json.loads(cursor.schedule.args)).message_id
+            schedules.advance(connection, cursor, sent)
+        if sent is None:
+            log(logging.WARNING, "tick skipped", schedule=name, unfinished=cursor.last_job)
+        else:
+            log(logging.INFO, "tick fired", schedule=name, job=sent)
