@@ -1,8 +1,8 @@
 """Background jobs that touch the outside world. These names are the public API."""
 
-from cuebook.book import Cuebook
-from cuebook.broker.actor import JobActor
-from cuebook.job.job import Job, current_job
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from cuebook.model.effects import Effect
 from cuebook.model.errors import (
     Cancelled,
@@ -22,6 +22,22 @@ from cuebook.model.errors import (
 from cuebook.model.policies import Keep, Rate, Retry
 from cuebook.model.records import JobRecord
 from cuebook.model.states import State
+
+if TYPE_CHECKING:
+    from cuebook.book import Cuebook
+    from cuebook.broker.actor import JobActor
+    from cuebook.job.job import Job, current_job
+else:
+    # Imported on first use, so that `cuebook health` answers quickly on a machine under load.
+    _HOMES = {"Cuebook": "book", "JobActor": "broker.actor", "Job": "job.job"}
+    _HOMES["current_job"] = "job.job"
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+
 
 __all__ = [
     "Cancelled",

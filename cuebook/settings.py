@@ -1,6 +1,5 @@
-"""The one place that reads the environment. Unset and blank mean the same: the default."""
+"""The engine's settings, checked when a book is built."""
 
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -9,39 +8,13 @@ from urllib.parse import urlsplit
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
-from cuebook.model.checks import MAX_COUNT, known_names, whole_number
+from cuebook.model.checks import known_names
 from cuebook.model.errors import ConfigurationError
 from cuebook.model.lanes import MAX_CONCURRENCY, Lane
 from cuebook.model.policies import parse_rate
+from cuebook.variables import Variables
 
 _ENVIRONMENTS = ("development", "test", "production")
-_FLAGS = {"1": True, "true": True, "yes": True, "on": True}
-_FLAGS |= {"0": False, "false": False, "no": False, "off": False}
-
-
-class Variables:
-    """A snapshot of the environment, with readers whose errors name the variable."""
-
-    def __init__(self) -> None:
-        self._values = dict(os.environ)
-
-    def text(self, name: str) -> str | None:
-        return self._values.get(name, "").strip() or None
-
-    def integer(
-        self, name: str, default: int, *, minimum: int = 1, maximum: int = MAX_COUNT
-    ) -> int:
-        text = self.text(name)
-        if text is None:
-            return default
-        value = int(text) if re.fullmatch(r"[+-]?[0-9]{1,18}", text) else text
-        return whole_number(name, value, minimum=minimum, maximum=maximum)
-
-    def flag(self, name: str) -> bool:
-        text = (self.text(name) or "false").lower()
-        if text not in _FLAGS:
-            raise ConfigurationError(f"{name} must be true or false, not {text!r}")
-        return _FLAGS[text]
 
 
 class Settings(Variables):
@@ -52,6 +25,9 @@ class Settings(Variables):
         self.environment = (self.text("CUEBOOK_ENV") or "development").lower()
         known_names("CUEBOOK_ENV", [self.environment], _ENVIRONMENTS, ConfigurationError)
         self.namespace = self.text("CUEBOOK_NAMESPACE") or "cuebook"
+        self.job_timeout = self.integer(
+            "WORKER_JOB_TIMEOUT_SECONDS", 300, minimum=30, maximum=86400
+        )
         self.database_url = self._database(database_url or self.text("CUEBOOK_DATABASE_URL"))
         given = self.text("CUEBOOK_REDIS_URL") if redis_url is None else redis_url.strip()
         self.redis_url = self._redis(given) if given else None

@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 from cuebook.job.committer import Committer, Pending, Route
@@ -62,6 +63,7 @@ class Attempt:
         self.deadline = math.inf
         self.deadline_of = "the actor"
         self.on_earlier_deadline: Callable[[float], None] | None = None
+        self.around_call: Callable[[str], AbstractContextManager[object]] = nullcontext
         self.thread: threading.Thread | None = None
         self.ending: Ending | None = None
         self.is_settled = False

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import CoroutineType, GeneratorType
 from typing import Any
 
 from cuebook.job.attempt import Attempt
@@ -65,7 +66,11 @@ def perform(attempt: Attempt, journal: Journal, effect: EffectRequest) -> Any:
     if (quiet_at := max(_quiet_at(dispatch, effect) for dispatch in earlier)) > now:
         raise TooEarly((quiet_at - now) / 1000)
     if doubts and effect.lookup is not None:
-        if (found := _within_deadline(attempt, effect, effect.lookup, reference)) is not None:
+        with attempt.around_call(f"lookup {effect.name}"):
+            found = _within_deadline(attempt, effect, effect.lookup, reference)
+        if found is False:  # neither reading of it is safe to guess
+            raise InvalidInput(f"the lookup of {effect.name!r} gave False: use None for not found")
+        if found is not None:
             return _record(attempt, journal, doubts[-1], found)
         for doubt in doubts:
             journal.report(doubt._replace(fate=Fate.RULED_OUT))
@@ -93,7 +98,8 @@ def _call(attempt: Attempt, journal: Journal, effect: EffectRequest, reference: 
     dispatch = Dispatch(*token, effect.name, reference, effect.policy, milliseconds(settle_after))
     journal.mark(dispatch, effect.before)
     try:
-        result = _within_deadline(attempt, effect, effect.call, reference)
+        with attempt.around_call(f"effect {effect.name}"):
+            result = _within_deadline(attempt, effect, effect.call, reference)
     except (NotSent, Permanent) as refusal:
         fate = Fate.NOT_SENT if isinstance(refusal, NotSent) else Fate.REJECTED
         journal.report(dispatch.answered(fate))
@@ -120,10 +126,18 @@ def _record(attempt: Attempt, journal: Journal, dispatch: Dispatch, result: obje
 
 def _within_deadline(attempt: Attempt, effect: EffectRequest, call: Call, reference: str) -> Any:
     if effect.deadline is None or effect.deadline >= attempt.remaining:
-        return call(reference)
+        return _run(call, reference)
     outer = attempt.deadline, attempt.deadline_of
     attempt.set_deadline(time.monotonic() + effect.deadline, f"effect {effect.name!r}")
     try:
-        return call(reference)
+        return _run(call, reference)
     finally:
         attempt.set_deadline(*outer)
+
+
+def _run(call: Call, reference: str) -> Any:
+    result = call(reference)
+    if isinstance(result, CoroutineType | GeneratorType):
+        result.close()
+        raise Permanent(f"an effect's function returned a {type(result).__name__} that never ran")
+    return result

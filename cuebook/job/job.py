@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from inspect import iscoroutinefunction
 from typing import Literal, TypeVar, cast
 
 import sqlalchemy as sa
@@ -90,6 +91,8 @@ class Job:
         label("an effect's name", name, limit=MAX_KEY_LENGTH, error=InvalidInput)
         if not callable(call):
             raise InvalidInput("an effect's call must be a function of the reference")
+        if iscoroutinefunction(call) or iscoroutinefunction(if_unknown):
+            raise InvalidInput("an effect's call and lookup must not be async: nothing awaits them")
         if callable(if_unknown):
             policy, lookup = IfUnknown.LOOKUP, if_unknown
         else:

@@ -14,8 +14,9 @@ _LEVELS = {State.FAILED: logging.ERROR, State.HELD: logging.ERROR}
 _QUIET = (Outcome.COMPLETED, Outcome.SNOOZED, Outcome.CANCELLED)
 
 
-def _has_no_job_traceback(record: logging.LogRecord) -> bool:
-    return record.exc_info is None or running.get() is None
+def _has_no_job_error(record: logging.LogRecord) -> bool:
+    quotes_one = record.exc_info or any(isinstance(arg, BaseException) for arg in record.args or ())
+    return not quotes_one or running.get() is None
 
 
 def _has_no_arguments(record: logging.LogRecord) -> bool:
@@ -24,7 +25,7 @@ def _has_no_arguments(record: logging.LogRecord) -> bool:
 
 class Logs(Middleware):
     def before_worker_boot(self, broker: Broker, worker: object) -> None:
-        logging.getLogger("dramatiq.worker.WorkerThread").addFilter(_has_no_job_traceback)
+        logging.getLogger("dramatiq.worker.WorkerThread").addFilter(_has_no_job_error)
 
     def after_declare_actor(self, broker: Broker, actor: Actor[..., object]) -> None:
         actor.logger.addFilter(_has_no_arguments)

@@ -8,8 +8,10 @@ from cuebook.middleware.logs import Logs
 from cuebook.middleware.metrics import Metrics
 from cuebook.middleware.rate_limits import RateLimits
 from cuebook.middleware.retries import Retries
+from cuebook.middleware.tracing import Tracing
 from cuebook.settings import Settings
 from cuebook.transport import Transport
+from cuebook.worker.health import Health
 from cuebook.worker.reporting import Reporting
 
 
@@ -21,6 +23,8 @@ def standard_middleware(settings: Settings, transport: Transport) -> list[Middle
         RateLimits(),
         Retries(),
         Logs(),
+        Tracing(),
         metrics,
         Reporting(metrics, transport),
+        Health(settings),
     ]

@@ -12,20 +12,21 @@ from cuebook.broker.ticker import Ticker
 from cuebook.logs import log
 from cuebook.model.checks import known_names
 from cuebook.model.errors import ConfigurationError
-from cuebook.settings import Settings
 from cuebook.transport import Transport
 from cuebook.worker.pruning import Pruner
+from cuebook.worker.stock_command import refusing_boot
 
 JOIN_TIMEOUT_MS = 2000  # the drain is over by then, and every thread has been told to stop
 _CONNECTIONS_BESIDES_LANES = 10  # opened only as far as they are used at once
 
 
 class Lifecycle(dramatiq.Middleware):
-    def __init__(self, settings: Settings, transport: Transport) -> None:
+    def __init__(self, transport: Transport) -> None:
         self.preflights: list[Callable[[Sequence[str]], object]] = []
         self.shifts: dict[dramatiq.Worker, Shift] = {}
         self._transport = transport
 
+    @refusing_boot()
     def before_worker_boot(self, broker: Any, worker: dramatiq.Worker) -> None:
         assert isinstance(broker, LedgerBroker)
         ledger = broker.ledger

@@ -21,9 +21,13 @@ _URL_PASSWORD = re.compile(r"(?<=://)[^\s:/]*:(\S+)@|password=([^\s&]+)")
 _SHORTEST_SECRET = 6  # hiding a flag's "true" would only garble the message
 
 
+def stop_deadline(lanes: Iterable[Lane]) -> float:
+    return max([STOP_DEADLINE, *(lane.drain + AFTER_DRAIN for lane in lanes)])
+
+
 def arm_stop_deadline(lanes: Iterable[Lane]) -> float:
     """Past it, print where each thread is and exit with 1. This timer does not need the GIL."""
-    seconds = max([STOP_DEADLINE, *(lane.drain + AFTER_DRAIN for lane in lanes)])
+    seconds = stop_deadline(lanes)
     faulthandler.dump_traceback_later(seconds, exit=True, file=_STDERR)
     return seconds
 

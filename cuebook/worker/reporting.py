@@ -11,8 +11,8 @@ from cuebook.logs import error_fields, log
 from cuebook.middleware.metrics import Metrics
 from cuebook.persistence import workers
 from cuebook.persistence.counters import Key, add_counts
-from cuebook.settings import Variables
 from cuebook.transport import Transport
+from cuebook.variables import Variables
 
 PERIOD = 5.0
 PATIENCE = 2.0  # how long a boot or a stop waits for a report; the stop's deadline has no more

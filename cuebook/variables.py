@@ -1,0 +1,35 @@
+"""The one place that reads the environment. Unset and blank mean the same: the default."""
+
+import os
+import re
+
+from cuebook.model.checks import MAX_COUNT, whole_number
+from cuebook.model.errors import ConfigurationError
+
+_FLAGS = {"1": True, "true": True, "yes": True, "on": True}
+_FLAGS |= {"0": False, "false": False, "no": False, "off": False}
+
+
+class Variables:
+    """A snapshot of the environment, with readers whose errors name the variable."""
+
+    def __init__(self) -> None:
+        self._values = dict(os.environ)
+
+    def text(self, name: str) -> str | None:
+        return self._values.get(name, "").strip() or None
+
+    def integer(
+        self, name: str, default: int, *, minimum: int = 1, maximum: int = MAX_COUNT
+    ) -> int:
+        text = self.text(name)
+        if text is None:
+            return default
+        value = int(text) if re.fullmatch(r"[+-]?[0-9]{1,18}", text) else text
+        return whole_number(name, value, minimum=minimum, maximum=maximum)
+
+    def flag(self, name: str) -> bool:
+        text = (self.text(name) or "false").lower()
+        if text not in _FLAGS:
+            raise ConfigurationError(f"{name} must be true or false, not {text!r}")
+        return _FLAGS[text]

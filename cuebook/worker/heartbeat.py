@@ -1,0 +1,93 @@
+"""The file by which a worker shows that it is healthy. Its age is all that counts."""
+
+import fcntl
+import glob
+import math
+import multiprocessing
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from cuebook.model.errors import ConfigurationError
+from cuebook.variables import Variables
+
+PERIOD = 10.0
+
+_SIBLING_PATIENCE = 2 * PERIOD
+
+
+def heartbeat_path(variables: Variables) -> Path:
+    return Path(variables.text("WORKER_HEARTBEAT_PATH") or "/tmp/worker-heartbeat")
+
+
+def heartbeat_problem(variables: Variables) -> str | None:
+    text = variables.text("WORKER_HEARTBEAT_MAX_AGE_SECONDS") or "30"
+    limit = math.nan
+    with suppress(ValueError):
+        limit = float(text)
+    if not 0 <= limit < math.inf:
+        raise ConfigurationError(f"WORKER_HEARTBEAT_MAX_AGE_SECONDS must be seconds, not {text!r}")
+    path = heartbeat_path(variables)
+    try:
+        written = path.stat().st_mtime
+    except OSError as error:
+        return f"there is no heartbeat at {path}: {error.strerror}"
+    if not path.is_file():
+        return f"{path} is not a file"
+    if (age := time.time() - written) < 0:
+        return f"the heartbeat is dated {-age:.0f} s in the future"
+    return f"the heartbeat is {age:.0f} s old, and the limit is {text}" if age > limit else None
+
+
+class Heartbeat:
+    """The children of one command share the file, and must all be healthy for it to be written.
+
+    Each keeps a file of its own beside it, locked for as long as that child lives.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._family = f"{path}.{os.getppid()}-"
+        self._own: IO[str] | None = None
+
+    def reset(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    def beat(self) -> None:
+        if multiprocessing.parent_process() is None or self._siblings_are_healthy():
+            draft = Path(f"{self._path}.{os.getpid()}.tmp")
+            try:
+                draft.write_text(f"{time.time():.0f}\n")
+                draft.replace(self._path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        """The last beat stays, so that a probe goes on passing during the drain."""
+        if self._own is not None:
+            Path(self._own.name).unlink(missing_ok=True)
+            self._own.close()
+
+    def _siblings_are_healthy(self) -> bool:
+        own = Path(f"{self._family}{os.getpid()}")
+        if self._own is None or not own.exists():
+            self.close()
+            self._own = own.open("w")
+            fcntl.flock(self._own, fcntl.LOCK_EX)
+        own.touch()
+        return not any(map(_is_ailing, map(Path, glob.glob(f"{glob.escape(self._family)}*"))))
+
+
+def _is_ailing(sibling: Path) -> bool:
+    try:
+        if time.time() - sibling.stat().st_mtime > _SIBLING_PATIENCE:
+            with sibling.open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            sibling.unlink()  # its process is dead
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False

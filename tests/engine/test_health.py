@@ -1,0 +1,82 @@
+import threading
+import time
+
+import pytest
+
+from cuebook import ConfigurationError, Cuebook, Rate, Retry, current_job
+from cuebook.worker import health
+from tests.support.backends import only
+from tests.support.waiting import eventually, reaches
+
+
+@pytest.fixture
+def gate():
+    gate = threading.Event()
+    yield gate
+    gate.set()
+
+
+def shift_of(worker):
+    return worker._running[1]
+
+
+def test_paused_throttled_and_full_lanes_all_keep_fetching(sqlite_book, gate):
+    book = sqlite_book
+    book.lane("paused")
+    book.lane("throttled", rate=Rate(1, per=1000))
+    book.lane("full", concurrency=1)
+    book.lanes.pause("paused")
+    for lane in "paused", "throttled", "full":
+        actor = book.actor(lambda: gate.wait() and None, actor_name=lane, queue_name=lane)
+        actor.send_many([actor.message() for _ in range(3)])
+    with book.worker() as worker:
+        shift = shift_of(worker)
+        eventually(lambda: len(shift.attempts) == 2)
+        for _ in range(2):
+            now = time.monotonic()
+            eventually(lambda now=now: all(f.fetched_at > now for f in shift.feeds.values()))
+        assert health.ailment(shift) is None
+        gate.set()
+
+
+def test_a_wedged_consumer_is_unhealthy(sqlite_book, gate, monkeypatch):
+    sqlite_book.lane("stuck")
+    monkeypatch.setattr(health, "FETCH_PATIENCE", 2)
+    with sqlite_book.worker() as worker:
+        shift = shift_of(worker)
+        feed = eventually(lambda: shift.feeds.get("stuck"))
+        monkeypatch.setattr(feed._source, "take", lambda room: gate.wait() and [])
+        assert eventually(lambda: health.ailment(shift)) == "lane stuck has stopped fetching"
+        gate.set()
+        eventually(lambda: health.ailment(shift) is None)
+
+
+def test_too_many_abandoned_threads_are_unhealthy_until_they_end(sqlite_book, gate):
+    hang = sqlite_book.actor(lambda: gate.wait() and None, deadline=0.5, retry=Retry(attempts=1))
+    with sqlite_book.worker() as worker:
+        hang.send_many([hang.message() for _ in range(12)])
+        assert "abandoned threads" in eventually(lambda: health.ailment(shift_of(worker)))
+        gate.set()
+        eventually(lambda: health.ailment(shift_of(worker)) is None)
+
+
+@pytest.mark.parametrize("value", ["29", "86401", "30.5", "5m"])
+def test_the_job_timeout_has_bounds(monkeypatch, value):
+    monkeypatch.setenv("WORKER_JOB_TIMEOUT_SECONDS", value)
+    with pytest.raises(ConfigurationError, match="WORKER_JOB_TIMEOUT_SECONDS"):
+        Cuebook()
+
+
+@only("sqlite")
+@pytest.mark.parametrize(("value", "deadline"), [(" ", 300), ("3000", 3000)])
+@pytest.mark.parametrize("declared", [True, False])
+def test_the_job_timeout_is_the_default_deadline(backend, monkeypatch, value, deadline, declared):
+    monkeypatch.setenv("WORKER_JOB_TIMEOUT_SECONDS", value)
+    book, seen = Cuebook(), []
+    if declared:
+        book.lane("default")
+    message = book.actor(lambda: seen.append(current_job().remaining)).send()
+    with book.worker():
+        reaches(book, message, "completed")
+    book.close()
+    assert deadline - 100 < seen[0] <= deadline
