@@ -5,13 +5,19 @@ from typing import Any
 
 import click
 
-from cuebook.cli.loading import needing_extras
+from cuebook.cli.extras import needing_extras
 from cuebook.model.errors import CuebookError
 
 _COMMANDS = {
     "worker": "Run jobs.",
+    "scheduler": "Fire schedules, prune old jobs and serve /metrics.",
+    "serve": "Serve the webhooks and the JSON API.",
+    "up": "Run every role in one process.",
     "migrate": "Create or upgrade the ledger's tables.",
-    "status": "Show each lane's jobs and limits.",
+    "status": "Show the lanes, workers and schedules.",
+    "jobs": "List, inspect, retry, cancel, remove and resolve jobs.",
+    "lanes": "Pause, resume or throttle a lane.",
+    "health": "Check a worker's heartbeat file.",
     "notify": "Send an email or SMS to each recipient in a CSV file.",
     "sandbox": "Run stand-ins for the providers on loopback.",
 }

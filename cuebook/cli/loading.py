@@ -3,8 +3,6 @@
 import importlib
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import reduce
 from types import ModuleType
 
@@ -13,30 +11,13 @@ import dramatiq.broker
 
 from cuebook.book import Cuebook
 from cuebook.broker.broker import LedgerBroker
+from cuebook.cli.extras import needing_extras
 from cuebook.model.errors import ConfigurationError
-from cuebook.settings import Variables
-
-_EXTRAS = {
-    **dict.fromkeys(
-        ["aiosmtpd", "email_validator", "httpx", "idna", "jinja2", "phonenumbers"], "actors"
-    ),
-    **dict.fromkeys(["fastapi", "uvicorn"], "web"),
-}
+from cuebook.variables import Variables
 
 app_argument = click.argument("app", required=False)
+app_option = click.option("--app", metavar="APP", help="The application, if not $CUEBOOK_APP.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-@contextmanager
-def needing_extras() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        if (extra := _EXTRAS.get(error.name or "")) is None:
-            raise
-        raise ConfigurationError(
-            f"{error.name} is missing: pip install 'cuebook[{extra}]'"
-        ) from error
 
 
 def load_book(app: str | None) -> Cuebook:

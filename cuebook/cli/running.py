@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import NoReturn
 
+import click
+
 from cuebook.book import Cuebook
 from cuebook.cli.loading import load_book
 from cuebook.cli.logs import configure_logs
@@ -17,6 +19,11 @@ from cuebook.worker.process import arm_stop_deadline, fail_boot
 from cuebook.worker.telemetry import export_traces
 
 POLL = 0.1
+PORT = click.IntRange(0, 65535)
+
+host_option = click.option(
+    "--host", default="127.0.0.1", show_default=True, help="The address to listen on."
+)
 
 
 class StopSignals:

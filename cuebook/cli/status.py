@@ -1,10 +1,10 @@
-import json
 from contextlib import closing
+from typing import Any
 
 import click
 
 from cuebook.cli.loading import app_argument, json_option, load_book
-from cuebook.cli.tables import print_table
+from cuebook.cli.tables import print_json, print_section, print_table
 from cuebook.model.states import State
 from cuebook.operations.status import read_status
 
@@ -13,17 +13,64 @@ from cuebook.operations.status import read_status
 @app_argument
 @json_option
 def status(app: str | None, as_json: bool) -> None:
-    """Show each lane's jobs and limits."""
+    """Show the lanes, the workers, the schedules, and the jobs that no worker can run."""
     with closing(load_book(app)) as book:
         report = read_status(book.broker.ledger)
     if as_json:
-        click.echo(json.dumps(report, indent=2))
+        print_json(report)
         return
-    columns = [*State, "concurrency", "attempts", "rate"]
-    print_table(
-        ["lane", *columns],
+    _print_lanes(report["lanes"])
+    _print_workers(report["workers"])
+    print_section(
+        "Schedules",
+        ["schedule", "timing", "last", "next", "late"],
         [
-            [f"{name} (paused)" if lane["paused"] else name, *(lane[column] for column in columns)]
-            for name, lane in report["lanes"].items()
+            [name, each["timing"], each["fired_at"], each["next_at"], _age(each["lag_seconds"])]
+            for name, each in report["schedules"].items()
         ],
     )
+    unserved = [list(each.values()) for each in report["unserved"]]
+    print_section("No live worker can run these", ["lane", "actor", "waiting"], unserved)
+
+
+def _print_lanes(lanes: dict[str, Any]) -> None:
+    limits = ["concurrency", "attempts", "rate"]
+    print_table(
+        ["lane", *State, "oldest due", *limits],
+        [
+            [
+                f"{name} (paused)" if lane["paused"] else name,
+                *(lane[state] for state in State),
+                _age(lane["oldest_due_seconds"]),
+                *(lane[limit] for limit in limits),
+            ]
+            for name, lane in lanes.items()
+        ],
+    )
+    acted = [[name, *done.values()] for name in lanes if (done := lanes[name]["last_action"])]
+    print_section("Lanes under an operator's control", ["lane", "last", "by", "why", "at"], acted)
+
+
+def _print_workers(workers: list[dict[str, Any]]) -> None:
+    if not workers:
+        click.echo("\nNo worker is live.")
+    columns = ["version", "app_version", "started_at", "running"]
+    print_section(
+        "Workers",
+        ["worker", "cuebook", "app", "since", "running", "lanes"],
+        [
+            [
+                f"{worker['name']} (Redis is down)" if worker["falling_back"] else worker["name"],
+                *(worker[column] for column in columns),
+                ",".join(worker["lanes"]),
+            ]
+            for worker in workers
+        ],
+    )
+
+
+def _age(seconds: float) -> str | None:
+    for unit, size in ("d", 86400), ("h", 3600), ("m", 60), ("s", 1):
+        if seconds >= (2 * size if size > 1 else 1):
+            return f"{seconds // size:.0f}{unit}"
+    return None

@@ -29,9 +29,9 @@ class Parent:
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe
 
-    def report_boot(self) -> None:
+    def report_boot(self, stop_deadline: float) -> None:
         with suppress(OSError):
-            self._pipe.send(None)
+            self._pipe.send(stop_deadline)
 
     def wants_stop(self) -> bool:
         return self._pipe.poll()
@@ -46,17 +46,16 @@ class _Child:
         self.started_at = time.monotonic()
         theirs.close()
 
-    def has_booted(self) -> bool:
-        """Call it once the pipe is readable."""
+    def boot_report(self) -> float | None:
+        """Once the pipe is readable: how long its stop may take, or None if it failed to boot."""
         with suppress(EOFError):
-            self.pipe.recv()
-            return True
-        return False
+            return float(self.pipe.recv())
+        return None
 
 
 def supervise(work: Callable[[Parent], object], count: int, *, burst: bool) -> NoReturn:
     children: list[_Child] = []
-    signals = StopSignals(before_exit=lambda: [child.process.kill() for child in children])
+    signals = StopSignals(before_exit=lambda: _kill(children))
     try:
         configure_logs()
     except ConfigurationError as error:
@@ -66,12 +65,12 @@ def supervise(work: Callable[[Parent], object], count: int, *, burst: bool) -> N
     children.append(first := _Child(work))
     while not (signals.received or first.pipe.poll(POLL)):
         pass
-    if not signals.received and first.has_booted():
+    if stop_deadline := None if signals.received else first.boot_report():
         children.extend(_Child(work) for _ in range(count - 1))
         while children and not signals.received:
             _replace_dead(children, work, burst)
             time.sleep(POLL)
-    sys.exit(0 if _stop(children) else 1)
+    sys.exit(0 if _stop(children, stop_deadline or STOP_DEADLINE) else 1)
 
 
 def _replace_dead(children: list[_Child], work: Callable[[Parent], object], burst: bool) -> None:
@@ -85,12 +84,17 @@ def _replace_dead(children: list[_Child], work: Callable[[Parent], object], burs
             children[children.index(child)] = _Child(work)
 
 
-def _stop(children: list[_Child]) -> bool:
+def _kill(children: list[_Child]) -> None:
+    for child in children:
+        child.process.kill()
+
+
+def _stop(children: list[_Child], patience: float) -> bool:
     faulthandler.cancel_dump_traceback_later()  # this process must outlast its children
     stopping = [child for child in children if child.process.is_alive()]
     for child in children:
         child.pipe.close()
-    deadline = time.monotonic() + STOP_DEADLINE
+    deadline = time.monotonic() + patience
     for child in stopping:
         child.process.join(max(deadline - time.monotonic(), 0))
         child.process.kill()

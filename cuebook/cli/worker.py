@@ -8,6 +8,7 @@ from cuebook.cli.loading import app_argument
 from cuebook.cli.running import run_service
 from cuebook.cli.supervisor import Parent, supervise
 from cuebook.model.errors import LedgerUnavailable
+from cuebook.worker.process import stop_deadline
 from cuebook.worker.worker import Worker
 
 MAX_PROCESSES = 256
@@ -50,7 +51,7 @@ def _work(app: str | None, lanes: list[str] | None, burst: bool, parent: Parent 
         nonlocal running
         running = start_worker(book, stack, lanes)
         if parent:
-            parent.report_boot()
+            parent.report_boot(stop_deadline(book.broker.ledger.catalog.lanes.values()))
 
     def until() -> bool:
         return bool(parent and parent.wants_stop()) or (burst and running.is_idle)

@@ -15,6 +15,14 @@ def action(name: str, by: str | None, reason: str | None) -> Action:
     return Action(name, operator, reason or None)
 
 
+def retrying(repeat_unknown: bool) -> str:
+    return "retry, repeating unknown calls" if repeat_unknown else "retry"
+
+
+def resolving(effect: str | None, happened: bool) -> str:
+    return f"resolve {effect or 'its effect'}: {'happened' if happened else 'did not happen'}"
+
+
 def _account() -> str:
     try:
         return getpass.getuser()

@@ -40,10 +40,16 @@ def check_removable(job: LockedJob) -> None:
         raise WrongState(f"effect {unknown[0].name!r} of job {job.id} is unknown; resolve it first")
 
 
-def resolve(job: LockedJob, effect: str, happened: bool, result: str | None) -> None:
+def resolve(job: LockedJob, effect: str | None, happened: bool, result: str | None) -> None:
+    """With no `effect`, the job must have just one that is unknown."""
     if job.state is State.ACTIVE:
         raise WrongState(f"job {job.id} is active; its effects can be resolved once it stops")
     effects = effects_of(job.dispatches.values())
+    if effect is None:
+        unknown = [name for name, each in effects.items() if each.state == "unknown"]
+        if len(unknown) != 1:
+            raise WrongState(f"job {job.id} has {len(unknown)} unknown effects, so name the effect")
+        (effect,) = unknown
     known_names("effect", [effect], effects, InvalidInput)
     if (state := effects[effect].state) not in ("unknown", "dismissed"):
         raise WrongState(f"effect {effect!r} of job {job.id} is already known: {state}")

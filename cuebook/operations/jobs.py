@@ -15,7 +15,7 @@ from cuebook.model.locked_job import LockedJob
 from cuebook.model.payload import to_json
 from cuebook.model.records import JobRecord
 from cuebook.operations import changes
-from cuebook.operations.actions import action
+from cuebook.operations.actions import action, resolving, retrying
 from cuebook.persistence import queries
 from cuebook.persistence.controls import Action, delete_jobs, record_action
 from cuebook.persistence.ledger import Ledger
@@ -79,7 +79,7 @@ class Jobs:
         """Run a failed, cancelled or held job again with a fresh budget, or a delayed one now."""
         if priority is not None:
             whole_number("priority", priority, minimum=0, maximum=MAX_PRIORITY, error=InvalidInput)
-        done = action("retry, repeating unknown calls" if repeat_unknown else "retry", by, reason)
+        done = action(retrying(repeat_unknown), by, reason)
         return self._change(
             id, lambda job: changes.retry(job, repeat_unknown, priority), done, session
         )
@@ -106,7 +106,7 @@ class Jobs:
             raise InvalidInput("happened must be True or False, and only True can have a result")
         name = label("effect", effect, limit=MAX_KEY_LENGTH, error=InvalidInput)
         stored = to_json("result", result) if happened else None
-        done = action(f"resolve {name}: {'happened' if happened else 'did not happen'}", by, reason)
+        done = action(resolving(name, happened), by, reason)
         return self._change(
             id, lambda job: changes.resolve(job, name, happened, stored), done, session
         )

@@ -1,26 +1,62 @@
 """The state of the whole system, as plain data."""
 
+from dataclasses import asdict
 from typing import Any
 
+import sqlalchemy as sa
+
+from cuebook.model.catalog import Catalog
+from cuebook.model.records import to_datetime
 from cuebook.persistence import queries
-from cuebook.persistence.controls import LaneControl, read_lane_controls
+from cuebook.persistence.backlog import Backlog, oldest_due, read_backlog
+from cuebook.persistence.controls import LaneControl, last_lane_action, read_lane_controls
 from cuebook.persistence.ledger import Ledger
+from cuebook.persistence.schedules import Cursor, read_cursors
+from cuebook.persistence.workers import live_workers
 
 
 def read_status(ledger: Ledger) -> dict[str, Any]:
-    with ledger.database.transaction() as connection:
-        counts = queries.counts(connection)
-        controls = read_lane_controls(connection)
+    with ledger.database.senders.read() as connection:
+        backlog, workers = read_backlog(connection), live_workers(connection)
+        cursors = read_cursors(connection, ledger.catalog.schedules)
+        return {
+            "lanes": _lanes(connection, ledger.catalog, backlog),
+            "workers": [asdict(worker) for worker in workers],
+            "schedules": {cursor.schedule.name: _schedule(cursor) for cursor in cursors},
+            "unserved": [
+                {"lane": due.lane, "actor": due.actor, "waiting": due.jobs}
+                for due in backlog
+                if not any(due.lane in w.lanes and due.actor in w.actors for w in workers)
+            ],
+        }
+
+
+def _lanes(connection: sa.Connection, catalog: Catalog, backlog: list[Backlog]) -> dict[str, Any]:
+    counts, controls = queries.counts(connection), read_lane_controls(connection)
     lanes = {}
-    for name in sorted(counts.keys() | ledger.catalog.lanes.keys()):
+    for name in sorted(counts.keys() | catalog.lanes.keys()):
         control = controls.get(name, LaneControl())
-        lane = ledger.catalog.lanes.get(name)  # None for a lane that this application lacks
+        lane = catalog.lanes.get(name)  # None for a lane that this application lacks
         rate = control.rate_in_force(lane.rate if lane else None)
+        action = None if control == LaneControl() else last_lane_action(connection, name)
         lanes[name] = {
             **counts.get(name, queries.no_counts()),
+            "oldest_due_seconds": oldest_due(backlog, name),
             "concurrency": lane.threads if lane else None,
             "attempts": lane.rules.retry.attempts if lane else None,
             "rate": str(rate) if rate else None,
             "paused": control.paused,
+            "last_action": action and asdict(action),
         }
-    return {"lanes": lanes}
+    return lanes
+
+
+def _schedule(cursor: Cursor) -> dict[str, Any]:
+    return {
+        "actor": cursor.schedule.actor,
+        "timing": cursor.schedule.timing,
+        "next_at": to_datetime(cursor.next_at),
+        "lag_seconds": max(cursor.now - cursor.next_at, 0) / 1000,
+        "fired_at": None if cursor.fired_at is None else to_datetime(cursor.fired_at),
+        "last_job": cursor.last_job,
+    }

@@ -1,0 +1,122 @@
+"""The `cuebook jobs` commands that change jobs."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from cuebook.book import Cuebook
+from cuebook.cli.loading import json_option
+from cuebook.cli.selection import Command, accountable, selecting
+from cuebook.cli.tables import plain, print_json
+from cuebook.model.filters import JobFilter
+from cuebook.model.jobs import MAX_PRIORITY
+from cuebook.model.locked_job import LockedJob
+from cuebook.model.payload import to_json
+from cuebook.operations import changes
+from cuebook.operations.actions import action, resolving, retrying
+from cuebook.operations.bulk import BulkChange
+
+COMMANDS: list[click.Command] = []
+
+
+def _changing(function: Command) -> None:
+    dry_run = click.option("--dry-run", is_flag=True, help="Count, and change nothing.")
+    COMMANDS.append(click.command()(selecting(accountable(dry_run(json_option(function))))))
+
+
+@_changing
+@click.option("--priority", type=click.IntRange(0, MAX_PRIORITY), help="Lower goes first.")
+@click.option("--repeat-unknown", is_flag=True, help="Risk repeating a call that may have left.")
+def retry(
+    book: Cuebook, wanted: JobFilter, priority: int | None, repeat_unknown: bool, **common: Any
+) -> None:
+    """Run jobs again. Filters pick failed jobs, unless --state says otherwise."""
+
+    def change(job: LockedJob) -> None:
+        changes.retry(job, repeat_unknown, priority)
+
+    _run(book, _narrow(wanted, "failed"), retrying(repeat_unknown), change, **common)
+
+
+@_changing
+def cancel(book: Cuebook, wanted: JobFilter, **common: Any) -> None:
+    """Cancel jobs. A running job is only asked to stop."""
+    _run(book, _narrow(wanted), "cancel", changes.cancel, **common)
+
+
+@_changing
+def remove(book: Cuebook, wanted: JobFilter, **common: Any) -> None:
+    """Delete jobs, and with them their keys and effects. Active and held jobs are refused."""
+    _run(book, _narrow(wanted), "remove", None, **common)
+
+
+@_changing
+@click.option("--effect", help="Needed only if a job has several unknown effects.")
+@click.option("--happened/--not-happened", default=None, help="What the provider says.")
+@click.option("--result", metavar="JSON", help="What the call would have returned.")
+def resolve(
+    book: Cuebook,
+    wanted: JobFilter,
+    effect: str | None,
+    happened: bool | None,
+    result: str | None,
+    **common: Any,
+) -> None:
+    """Say what became of an unknown call. Filters pick held jobs, unless --state is given."""
+    if happened is None or (result is not None and not happened):
+        raise click.UsageError("give --happened, perhaps with --result, or --not-happened")
+    try:
+        stored = to_json("--result", json.loads(result or "null")) if happened else None
+    except (json.JSONDecodeError, RecursionError):
+        raise click.UsageError("""--result is JSON, so text needs quotes: '"ch_1"'""") from None
+
+    def change(job: LockedJob) -> None:
+        changes.resolve(job, effect, happened, stored)
+
+    _run(book, _narrow(wanted, "held"), resolving(effect, happened), change, **common)
+
+
+def _narrow(wanted: JobFilter, usual_state: str | None = None) -> JobFilter:
+    if wanted == JobFilter():
+        raise click.UsageError("name the jobs by ID, or give a filter such as --lane or --state")
+    return wanted if wanted.ids or wanted.state else replace(wanted, state=usual_state)
+
+
+def _run(
+    book: Cuebook,
+    wanted: JobFilter,
+    name: str,
+    change: Callable[[LockedJob], None] | None,
+    *,
+    by: str | None,
+    reason: str | None,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    bulk = BulkChange(book.broker.ledger, wanted, action(name, by, reason), change, dry_run)
+    hidden = not sys.stderr.isatty()
+    try:
+        with click.progressbar(
+            length=bulk.matched, show_pos=True, file=sys.stderr, hidden=hidden
+        ) as progress:
+            for size in bulk.batches():
+                progress.update(size)
+    finally:  # what was committed before an outage or a Ctrl-C is still reported
+        _report(bulk, as_json)
+    if bulk.refused:
+        sys.exit(1)
+
+
+def _report(bulk: BulkChange, as_json: bool) -> None:
+    if as_json:
+        names = "dry_run", "matched", "changed", "refused", "reasons"
+        print_json({name: getattr(bulk, name) for name in names})
+        return
+    changed = "would change" if bulk.dry_run else "changed"
+    click.echo(f"{bulk.matched} matched, {bulk.changed} {changed}, {bulk.refused} refused.")
+    for reason in bulk.reasons:
+        click.echo(plain(reason), err=True)

@@ -1,0 +1,97 @@
+"""`cuebook jobs`, and its two commands that only read."""
+
+import json
+from typing import TypeVar
+
+import click
+
+from cuebook.book import Cuebook
+from cuebook.cli import job_changes
+from cuebook.cli.loading import json_option
+from cuebook.cli.selection import selecting
+from cuebook.cli.tables import plain, print_json, print_section, print_table
+from cuebook.model.errors import JobNotFound
+from cuebook.model.filters import JobFilter
+from cuebook.model.records import JobRecord
+from cuebook.operations.jobs import MAX_PAGE
+from cuebook.operations.reports import GROUPINGS, group_jobs, job_report
+from cuebook.persistence import queries
+
+T = TypeVar("T")
+
+limit_option = click.option(
+    "--limit", type=click.IntRange(1, MAX_PAGE), default=100, show_default=True
+)
+
+
+@click.group(commands=job_changes.COMMANDS)
+def jobs() -> None:
+    """List, inspect and change jobs. Each command takes job IDs, filters, or both."""
+
+
+@jobs.command("list")
+@selecting
+@click.option("--group-by", type=click.Choice(GROUPINGS), help="Count the jobs instead.")
+@limit_option
+@json_option
+def list_jobs(
+    book: Cuebook, wanted: JobFilter, group_by: str | None, limit: int, as_json: bool
+) -> None:
+    """List jobs, newest first."""
+    if group_by:
+        groups = _at_most(limit, group_jobs(book.broker.ledger, wanted, group_by))
+        if as_json:
+            print_json([{group_by: value, "count": count} for value, count in groups])
+        else:
+            print_table(["jobs", group_by], [[count, value] for value, count in groups])
+    elif as_json:
+        print_json([job_report(record) for record in _read(book, wanted, limit)])
+    else:
+        columns = ["id", "lane", "actor", "state", "attempts", "changed_at", "error"]
+        records = _read(book, wanted, limit)
+        print_table(columns, [[getattr(job, column) for column in columns] for job in records])
+
+
+@jobs.command()
+@selecting
+@limit_option
+@json_option
+def show(book: Cuebook, wanted: JobFilter, limit: int, as_json: bool) -> None:
+    """Show jobs in full: arguments, attempts, effects and operators' actions."""
+    records = _read(book, wanted, max(limit, len(wanted.ids)))
+    if missing := set(wanted.ids) - {record.id for record in records}:
+        raise JobNotFound(f"there is no job {min(missing)}, or the filters leave it out")
+    if as_json:
+        reports = [job_report(record) for record in records]
+        print_json(reports[0] if len(wanted.ids) == 1 else reports)
+        return
+    for record in records:
+        _print_job(record)
+
+
+def _read(book: Cuebook, wanted: JobFilter, limit: int) -> list[JobRecord]:
+    with book.transaction() as connection:
+        return _at_most(limit, queries.page(connection, wanted, limit + 1))
+
+
+def _at_most(limit: int, found: list[T]) -> list[T]:
+    if len(found) > limit:
+        click.echo(
+            f"Only the first {limit} are shown. Narrow the filters or raise --limit.", err=True
+        )
+    return found[:limit]
+
+
+def _print_job(record: JobRecord) -> None:
+    report = job_report(record)
+    history, effects, actions = report.pop("history"), report.pop("effects"), report.pop("actions")
+    for name, value in report.items():
+        text = json.dumps(value, ensure_ascii=False) if name in ("args", "kwargs") else value
+        click.echo(f"{name:<18}{plain(text)}")
+    tracebacks = [attempt.pop("traceback") for attempt in history]
+    effects = [{"name": name, **effect} for name, effect in effects.items()]
+    for title, rows in ("Attempts", history), ("Effects", effects), ("Actions", actions):
+        print_section(title, list(rows[0]) if rows else [], [list(row.values()) for row in rows])
+    for traceback in [text for text in tracebacks if text][-1:]:
+        click.echo("\n".join(["", *map(plain, traceback.splitlines())]))
+    click.echo()

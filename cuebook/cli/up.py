@@ -1,0 +1,41 @@
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from importlib.util import find_spec
+
+import click
+
+from cuebook.book import Cuebook
+from cuebook.cli.loading import app_argument
+from cuebook.cli.running import PORT, host_option, run_service
+from cuebook.cli.scheduler import METRICS_PORT, start_scheduler
+from cuebook.cli.serve import port_option, start_web
+from cuebook.cli.worker import start_worker
+from cuebook.logs import log
+
+
+@click.command()
+@app_argument
+@host_option
+@port_option
+@click.option("--metrics-port", type=PORT, help=f"The port of /metrics.  [default: {METRICS_PORT}]")
+def up(app: str | None, host: str, port: int, metrics_port: int | None) -> None:
+    """Run a worker, the scheduler and the web server in one process."""
+
+    def start(book: Cuebook, stack: ExitStack) -> None:
+        roles = web, scheduler, worker = ExitStack(), ExitStack(), ExitStack()
+        stack.callback(_stop_together, roles)
+        if find_spec("fastapi") and find_spec("uvicorn"):
+            start_web(book, web, host, port)
+        else:
+            log(logging.WARNING, "no web server is running: pip install 'cuebook[web]'")
+        start_scheduler(book, scheduler, host, metrics_port)
+        start_worker(book, worker)
+
+    run_service("worker", app, start)
+
+
+def _stop_together(roles: tuple[ExitStack, ...]) -> None:
+    """One after another, their waits could add up to more than the process's deadline."""
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(ExitStack.close, roles))

@@ -1,0 +1,72 @@
+"""One operator's command over many jobs, a short transaction at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
+
+from cuebook.model.errors import InvalidInput, JobNotFound, WrongState
+from cuebook.model.filters import JobFilter
+from cuebook.model.locked_job import LockedJob
+from cuebook.operations.changes import check_hook, check_removable
+from cuebook.persistence import queries
+from cuebook.persistence.controls import Action, delete_jobs, record_action
+from cuebook.persistence.ledger import Ledger
+from cuebook.persistence.transitions import lock_jobs, save_jobs
+
+_BATCH = 100
+_REASONS_KEPT = 10
+
+
+@dataclass
+class BulkChange:
+    """`change` is None to remove the jobs. Those that match only later are not included."""
+
+    ledger: Ledger
+    wanted: JobFilter
+    action: Action
+    change: Callable[[LockedJob], None] | None
+    dry_run: bool = False
+
+    changed: int = 0
+    refused: int = 0
+    reasons: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        with self.ledger.database.transaction() as connection:
+            for job_id in self.wanted.ids:
+                if queries.number_of(connection, job_id) is None:
+                    raise JobNotFound(f"there is no job {job_id}")
+            self._numbers = queries.numbers(connection, self.wanted)
+        self.matched = len(self._numbers)
+
+    def batches(self) -> Iterator[int]:
+        """Does the work, and yields the size of each batch once it has committed."""
+        for start in range(0, self.matched, _BATCH):
+            batch = self._numbers[start : start + _BATCH]
+            with self.ledger.database.writing() as connection:
+                changed = self._apply(connection, batch)
+            self.changed += changed
+            yield len(batch)
+
+    def _apply(self, connection: sa.Connection, batch: list[int]) -> int:
+        locked = lock_jobs(connection, batch)
+        still_match = set(queries.numbers(connection, self.wanted, among=batch))
+        changed = [job for job in locked if job.number in still_match and self._try(job)]
+        if not self.dry_run:
+            record_action(connection, self.action, changed)
+            if self.change is None:
+                delete_jobs(connection, [job.number for job in changed])
+            else:
+                save_jobs(self.ledger, connection, changed)
+        return len(changed)
+
+    def _try(self, job: LockedJob) -> bool:
+        try:
+            (self.change or check_removable)(job)
+            check_hook(job, self.ledger.catalog)
+        except (WrongState, InvalidInput) as refusal:
+            self.refused += 1
+            self.reasons = [*self.reasons, str(refusal)][:_REASONS_KEPT]
+            return False
+        return self.change is None or job.edited or bool(job.edited_dispatches)

@@ -1,0 +1,74 @@
+"""Assembles the application from the routers that packages registered."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, FastAPI, Header
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+
+from cuebook.book import Cuebook
+from cuebook.model.errors import ConfigurationError
+from cuebook.web import errors
+from cuebook.web.gate import Gate
+from cuebook.web.idempotency import Idempotency
+from cuebook.web.tokens import Token
+
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": errors.Error, "description": "Refused. Nothing was stored."},
+    "503": {"model": errors.Error, "description": "The database is unavailable. Try again."},
+}
+
+
+def create_app(book: Cuebook) -> FastAPI:
+    """An ASGI application to serve, or to mount in another. Building it opens no connection."""
+    app = FastAPI(
+        title="Cuebook",
+        version=version("cuebook"),
+        responses=_ERRORS,
+        docs_url=None,  # these two pages load their scripts from a third party
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers=dict.fromkeys([HTTPException, RequestValidationError], errors.handle),
+        telemetry={"tracing": False, "logs": False},  # they would export a webhook's secret URL
+    )
+    app.add_middleware(Idempotency, book=book)
+    app.add_middleware(Gate, token=Token(book.settings))
+
+    # These only describe, for OpenAPI, what the middleware enforces.
+    described = {"api": [Depends(HTTPBearer(auto_error=False)), Depends(_key)], "webhooks": []}
+    for package, routes in book.routes.items():
+        for area, router in _routers(package, routes()).items():
+            app.include_router(
+                router, prefix=f"/{area}", tags=[package], dependencies=described[area]
+            )
+
+    @app.get("/healthz")
+    def health() -> dict[str, str]:
+        """200 while the database answers."""
+        with book.broker.ledger.database.senders.read() as connection:
+            connection.exec_driver_sql("SELECT 1")
+        return {"status": "ok"}
+
+    return app
+
+
+def _routers(package: str, given: object) -> Mapping[str, APIRouter]:
+    if isinstance(given, Mapping) and all(
+        area in ("api", "webhooks") and isinstance(router, APIRouter)
+        for area, router in given.items()
+    ):
+        return given
+    raise ConfigurationError(
+        f'the routes of {package!r} must be {{"api": APIRouter, "webhooks": APIRouter}}, or either'
+    )
+
+
+async def _key(
+    idempotency_key: Annotated[
+        str | None, Header(description="Makes a POST safe to repeat for 24 hours.")
+    ] = None,
+) -> None:
+    pass

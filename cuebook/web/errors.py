@@ -1,0 +1,105 @@
+"""Turns whatever a request raised into an answer that names the cause and quotes no value."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from http import HTTPStatus
+from itertools import islice
+
+import sqlalchemy as sa
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from cuebook.logs import error_fields, log
+from cuebook.model.errors import (
+    ConfigurationError,
+    CuebookError,
+    InvalidInput,
+    LedgerUnavailable,
+    SchemaMismatch,
+    WrongState,
+)
+from cuebook.persistence.connections.failures import explain
+
+_MOST_PROBLEMS = 100
+_LONGEST_TEXT = 500
+_STATUSES = {LookupError: 404, WrongState: 409, InvalidInput: 422, ConfigurationError: 503}
+_UNSTORABLE = sa.exc.DataError | UnicodeEncodeError | OverflowError
+
+
+class Error(BaseModel):
+    """`code` is stable. `problems` gives a cause for each field or position at fault."""
+
+    code: str
+    message: str
+    problems: dict[str, str] = {}
+
+
+@dataclass
+class Refusal(Exception):
+    status: int
+    code: str
+    message: str
+    problems: Mapping[object, str] | None = None
+
+
+async def handle(request: Request, error: Exception) -> Response:
+    return answer(error)
+
+
+def answer(error: Exception) -> Response:
+    refusal = _refusal(_explained(error))
+    problems = islice((refusal.problems or {}).items(), _MOST_PROBLEMS)
+    body = Error(
+        code=refusal.code,
+        message=_short(refusal.message),
+        problems={_short(where): _short(why) for where, why in problems},
+    )
+    headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
+    if refusal.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    if refusal.status == 503:
+        headers["Retry-After"] = "5"
+    text = body.model_dump_json(exclude_defaults=True)
+    return Response(text, refusal.status, headers, "application/json")
+
+
+def _explained(error: Exception) -> Exception:
+    """A route may have used the engine directly, which raises the driver's errors."""
+    try:
+        explain(error)
+    except CuebookError as ours:
+        return ours
+    return error
+
+
+def _refusal(error: Exception) -> Refusal:
+    match error:
+        case Refusal():
+            return error
+        case HTTPException():
+            return Refusal(error.status_code, HTTPStatus(error.status_code).name, error.detail)
+        case RequestValidationError():
+            problems: dict[object, str] = {
+                ".".join(map(str, each["loc"])): each["msg"] for each in error.errors()
+            }
+            where, why = next(iter(problems.items()))
+            return Refusal(422, InvalidInput.code, f"{where}: {why}", problems)
+        case LedgerUnavailable() | SchemaMismatch():  # the reason names hosts: it is for the log
+            log(logging.WARNING, "request not served", **error_fields(error))
+            return Refusal(503, error.code, "the database is not ready; try again")
+        case CuebookError():
+            for kind, status in _STATUSES.items():
+                if isinstance(error, kind):
+                    return Refusal(status, error.code, str(error), getattr(error, "problems", None))
+    log(logging.ERROR, "request failed", **error_fields(error))
+    if isinstance(error, _UNSTORABLE):  # a route let it through, but the fault is the input's
+        return Refusal(422, InvalidInput.code, "a number is out of range, or text is not storable")
+    return Refusal(500, "INTERNAL_ERROR", "the request failed; the server's log says where")
+
+
+def _short(text: object) -> str:
+    return str(text)[:_LONGEST_TEXT].encode(errors="replace").decode()

@@ -1,0 +1,80 @@
+"""What every request passes before a route sees it: the token, the limits and the log."""
+
+import logging
+import time
+
+from starlette._utils import get_route_path
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cuebook.logs import log
+from cuebook.web import bodies, errors
+from cuebook.web.tokens import Token
+
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+
+def area(scope: Scope) -> str:
+    """The first part of the path, as the router sees it: below wherever we are mounted."""
+    return get_route_path(scope).lstrip("/").partition("/")[0]
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, token: Token) -> None:
+        self._app = app
+        self._token = token
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        status, started, entered = 0, time.monotonic(), area(scope)
+
+        async def reply(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                for name, value in _HEADERS.items():
+                    MutableHeaders(scope=message).setdefault(name, value)
+            await send(message)
+
+        try:
+            body = await self._admit(Request(scope, receive))
+            await self._app(scope, bodies.replaying(body), reply)
+        except Exception as error:
+            response = errors.answer(error)
+            if not status:
+                await response(scope, receive, reply)
+        _log(scope, entered, status, time.monotonic() - started)
+        return None
+
+    async def _admit(self, request: Request) -> bytes:
+        is_api = area(request.scope) == "api"
+        if is_api:
+            self._token.check(request.headers.get("authorization", ""))
+        if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
+            raise errors.Refusal(400, "URL_MALFORMED", "the URL has a NUL in it")
+        limit = bodies.MAX_API_BYTES if is_api else bodies.MAX_WEBHOOK_BYTES
+        body = request.state.body = await bodies.read(request, limit)
+        if is_api and body:
+            await run_in_threadpool(bodies.check_api_json, body)
+            # The API speaks nothing else, and `curl -d` calls whatever it sends a form.
+            MutableHeaders(scope=request.scope)["content-type"] = "application/json"
+        elif body.lstrip().startswith((b"{", b"[")):
+            await run_in_threadpool(bodies.check_webhook_json, body)
+        return body
+
+
+def _log(scope: Scope, entered: str, status: int, seconds: float) -> None:
+    """The route's name and never its URL, which may hold a secret or an address."""
+    is_probe = entered == "healthz" and status == 200
+    log(
+        logging.DEBUG if is_probe else logging.INFO,
+        "request",
+        method=scope["method"],
+        area=entered if entered in ("api", "webhooks") else "-",
+        route=getattr(scope.get("endpoint"), "__name__", "-"),
+        status=status,
+        ms=round(seconds * 1000),
+    )

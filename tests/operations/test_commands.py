@@ -1,0 +1,116 @@
+import time
+
+import pytest
+
+from cuebook import Cancelled, Permanent, current_job
+from tests.support.backends import only
+from tests.support.waiting import eventually, reaches
+
+
+@pytest.fixture
+def outage(book):
+    """250 jobs failed in two ways, three are held, and one each was cancelled and completed."""
+
+    @book.actor(queue_name="sms")
+    def sms(n):
+        if n < 250:
+            raise Permanent(f"HTTP 503 for 96650000{n:04}" if n % 5 else "bad\x1b[2J 100%")
+        if n < 253:
+            current_job().effect("send", lambda reference: 1 / 0)
+
+    messages = sms.send_many([sms.message(n) for n in range(255)])
+    book.jobs.cancel(messages[-1].message_id)
+    with book.worker() as worker:
+        eventually(lambda: worker.is_idle, timeout=60)
+    return [message.message_id for message in messages]
+
+
+@only("sqlite", "postgres")
+def test_reading_an_outage(cli, outage):
+    assert cli("jobs list --state failed --group-by error --json") == [
+        {"error": "Permanent: HTTP 503 for …", "count": 200},
+        {"error": "Permanent: bad\x1b[2J 100%", "count": 50},
+    ]
+    assert "\x1b" not in cli("jobs list --group-by error") + cli(f"jobs show {outage[0]}")
+    assert len(cli("jobs list --error '0%' --since 1h --limit 300 --json")) == 50
+    assert cli("jobs list --until 1h --json") == cli("jobs list --actor other --json") == []
+    assert cli("jobs list --since 2999-01-01 --json") == []
+    assert "Only the first 100" in cli("jobs list")
+    assert cli("jobs list --group-by state --json")[1] == {"state": "held", "count": 3}
+    held = cli(f"jobs show {outage[250]} --json")
+    assert (held["args"], held["effects"]["send"]["state"]) == ([250], "unknown")
+    assert held["effects"]["send"]["reference"] in cli("jobs show --state held")
+
+
+@only("sqlite", "postgres")
+def test_changing_jobs_in_bulk(cli, book, outage):
+    before = book.counts("sms")
+    assert "250 would change" in cli("jobs retry --lane sms --dry-run")
+    assert cli("jobs remove --state failed --dry-run --json")["changed"] == 250
+    assert book.counts("sms") == before
+    assert book.jobs.get(outage[1]).actions == []
+
+    assert "200 changed" in cli("jobs retry --error 503 --priority 9 --by sam --reason 'back up'")
+    record = book.jobs.get(outage[1])
+    assert (record.state, record.priority, record.attempts) == ("waiting", 9, 0)
+    assert [(a.action, a.by, a.reason) for a in record.actions] == [("retry", "sam", "back up")]
+    assert cli("status --json")["unserved"] == [{"lane": "sms", "actor": "sms", "waiting": 200}]
+    assert cli("jobs cancel --state waiting --json")["changed"] == 200
+    assert cli("jobs remove --state cancelled --json")["changed"] == 201
+
+    assert "may have happened" in cli("jobs retry --state held", status=1)
+    assert "cannot be removed" in cli("jobs remove --state held", status=1)
+    cli(f"""jobs resolve {outage[250]} --happened --result '{{"id": 1}}'""")
+    assert book.jobs.get(outage[250]).effects["send"].result == {"id": 1}
+    assert cli("jobs resolve --lane sms --not-happened --json")["changed"] == 2
+    assert book.counts("sms")["held"] == 0
+
+
+@only("sqlite")
+@pytest.mark.parametrize(
+    ("line", "status", "reason"),
+    [
+        ("jobs remove", 2, "give a filter"),
+        ("jobs retry absent", 1, "no job absent"),
+        ("jobs show absent", 1, "no job absent"),
+        ("jobs list --since yesterday", 2, "neither an age"),
+        ("jobs resolve --lane sms", 2, "--happened"),
+        ("jobs resolve --lane sms --happened --result ch_1", 2, "needs quotes"),
+        ("lanes pause smss", 1, "did you mean 'sms'"),
+        ("lanes set sms --rate fast", 1, "30/60"),
+    ],
+)
+def test_mistakes(cli, book, line, status, reason):
+    book.lane("sms")
+    assert reason in cli(line, status)
+
+
+def test_lane_controls_reach_a_running_worker_and_show_in_status(cli, book):
+    actor = book.actor(lambda: None, queue_name="sms")
+    cli("lanes pause sms --by sam --reason outage")
+    cli("lanes set sms --rate 1/1000 --by sam --reason gently")
+    with book.worker():
+        first, second = actor.send(), actor.send()
+        status = cli("status --json")
+        assert (status["lanes"]["sms"]["paused"], status["lanes"]["sms"]["waiting"]) == (True, 2)
+        assert ([w["lanes"] for w in status["workers"]], status["unserved"]) == ([["sms"]], [])
+        assert "gently" in cli("status")
+        cli("lanes resume sms")
+        reaches(book, first, "completed")
+        assert cli("status --json")["lanes"]["sms"]["waiting"] == 1
+        cli("lanes set sms --rate default")
+        reaches(book, second, "completed")
+    assert "No worker is live" in cli("status")
+
+
+def test_cancelling_a_running_job_is_cooperative(cli, book):
+    @book.actor
+    def long():
+        while not current_job().cancel_requested:
+            time.sleep(0.01)
+        raise Cancelled
+
+    with book.worker():
+        reaches(book, message := long.send(), "active")
+        cli(f"jobs cancel {message.message_id}")
+        reaches(book, message, "cancelled")
