@@ -1,15 +1,19 @@
 import contextlib
+import json
 import os
+import re
 import runpy
 import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 COMMANDS = {
@@ -43,6 +47,24 @@ class Site:
 
     def worker(self, *arguments, command="cuebook", **environment):
         return self.start(*COMMANDS[command], *arguments, **environment)
+
+    def scheduler(self, **environment):
+        """Gives the process, once it serves metrics, and their URL."""
+        port = free_port()
+        process = self.start("cuebook", "scheduler", "tasks", "--port", str(port), **environment)
+        eventually(lambda: re.search(rf"port\W+{port}", self.log()), timeout=60)
+        return process, f"http://127.0.0.1:{port}/metrics"
+
+    def report(self, *arguments, **environment):
+        return json.loads(self.run(*arguments, "--json", **environment).stdout)
+
+    def logs(self, text, times=1):
+        eventually(lambda: self.log().count(text) >= times, timeout=60)
+
+    def extend(self, code):
+        """Add to the application, for the processes that start after this."""
+        with (self.folder / "tasks.py").open("a") as tasks:
+            tasks.write(f"\n{textwrap.dedent(code)}\n")
 
     def run(self, *arguments, **environment):
         return subprocess.run(

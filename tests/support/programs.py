@@ -1,4 +1,4 @@
-"""Finds the server programs that tests need. Run as a module, it installs the missing ones."""
+"""Finds the programs that tests need. Run as a module, it installs the missing ones."""
 
 import os
 import shutil
@@ -19,6 +19,8 @@ class Packages(NamedTuple):
 NEEDED = {
     "postgres": Packages(conda="postgresql", apt="postgresql"),
     "redis-server": Packages(conda="redis-server", apt="redis-server"),
+    "prometheus": Packages(conda="prometheus", apt="prometheus"),
+    "docker-compose": Packages(conda="docker-compose", apt="docker-compose"),
 }
 
 

@@ -1,0 +1,104 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.support.backends import only
+from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
+
+QUICK_BEATS = """
+from cuebook.worker import health, heartbeat
+health.PERIOD, heartbeat._SIBLING_PATIENCE = 0.2, 2
+"""
+
+
+@pytest.fixture
+def beat(tmp_path):
+    return tmp_path / "heartbeat"
+
+
+def health(**environment):
+    command = [sys.executable, "-X", "importtime", "-m", "cuebook", "health"]
+    environment = {**os.environ, "CUEBOOK_APP": "absent", **environment}
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+def beats_again(beat):
+    written = eventually(lambda: beat.exists() and beat.stat().st_mtime, timeout=60)
+    eventually(lambda: beat.stat().st_mtime > written, timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("age", "limit", "problem"),
+    [
+        (0, " ", None),
+        (100, "300.5", None),
+        (None, "", "no heartbeat"),
+        (31, "", "old"),
+        (-100, "", "future"),
+        (0, "soon", "WORKER_HEARTBEAT_MAX_AGE_SECONDS"),
+        (0, "nan", "WORKER_HEARTBEAT_MAX_AGE_SECONDS"),
+    ],
+)
+def test_the_command_judges_the_file_and_loads_nothing_else(beat, age, limit, problem):
+    if age is not None:
+        beat.touch()
+        os.utime(beat, (time.time() - age,) * 2)
+    result = health(WORKER_HEARTBEAT_MAX_AGE_SECONDS=limit)
+    assert result.returncode == bool(problem)
+    assert (problem or "") in result.stderr.splitlines()[-1]
+    assert not re.search("sqlalchemy|dramatiq", result.stderr)
+
+
+@only("sqlite")
+@pytest.mark.parametrize("command", ["cuebook", "dramatiq"])
+def test_an_idle_worker_beats_and_leaves_its_last_beat(site, beat, command):
+    worker = site.worker(command=command)
+    beats_again(beat)
+    worker.terminate()
+    assert worker.wait(40) == 0
+    assert health().returncode == 0
+    assert list(site.folder.glob("heartbeat*")) == [beat]
+
+
+@only("postgres")
+def test_a_dead_pool_stops_the_beat_and_not_the_worker(site, backend, beat):
+    site.extend(QUICK_BEATS)
+    with Proxy(backend.database_url) as proxy:
+        site.worker(CUEBOOK_DATABASE_URL=proxy.url)
+        beats_again(beat)
+        proxy.cut()
+        site.logs("unhealthy")
+        beat.unlink()
+        time.sleep(1)
+        assert health().returncode == 1
+        proxy.restore()
+        beats_again(beat)
+        site.tasks.record.send(1)
+        site.completes(1)
+
+
+@only("postgres")
+def test_one_frozen_child_stops_the_beat_of_all(site, beat):
+    site.extend(QUICK_BEATS)
+    site.worker("--processes", "2")
+    site.logs("worker started", 2)
+    eventually(lambda: len(list(site.folder.glob("heartbeat.*-*"))) == 2)
+    child = int(re.search(r"worker=\S+:(\d+):", site.log())[1])
+    os.kill(child, signal.SIGSTOP)
+    eventually(lambda: beat.exists() and time.time() - beat.stat().st_mtime > 2)
+    os.kill(child, signal.SIGKILL)
+    beats_again(beat)
+
+
+@only("sqlite")
+def test_an_unusable_path_is_logged_and_jobs_still_run(site):
+    site.tasks.record.send("ran")
+    result = site.run("worker", "--burst", WORKER_HEARTBEAT_PATH="no/such/folder")
+    assert (result.returncode, site.notes()) == (0, ["ran"])
+    assert "cannot write the heartbeat" in result.stderr

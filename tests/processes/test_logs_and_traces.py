@@ -1,0 +1,109 @@
+import json
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from tests.support.backends import only
+
+CHATTY = """
+import logging, structlog
+
+@book.actor
+def chat():
+    logging.getLogger("mine").info("plain", extra={"user": {"email": "a@example.com", "id": 7}})
+    structlog.get_logger().info("rich", cards=[{"x-pan": "4111", "kind": "visa"}])
+
+chat.send()
+"""
+
+
+@only("sqlite")
+@pytest.mark.parametrize("command", ["cuebook", "dramatiq"])
+def test_production_logs_are_json_with_the_job_on_each_line_and_paths_hidden(site, command):
+    site.extend(CHATTY)
+    paths = 'user.email, cards[*]["x-pan"]'
+    site.worker(command=command, CUEBOOK_ENV="production", LOG_REDACT_PATHS=paths)
+    site.logs("job completed")
+    lines = [json.loads(line) for line in site.log().splitlines() if "MainProcess" not in line]
+    by_event = {line["event"]: line for line in lines}
+    (job,) = site.book.jobs.list()
+    for event in "plain", "rich", "job completed":
+        wanted = {"job": job.id, "lane": "default", "actor": "chat", "attempt": 1, "level": "info"}
+        assert by_event[event].items() >= wanted.items()
+    assert by_event["plain"]["user"] == {"email": "[Redacted]", "id": 7}
+    assert by_event["rich"]["cards"] == [{"x-pan": "[Redacted]", "kind": "visa"}]
+
+
+@only("sqlite")
+def test_an_applications_own_logging_is_left_alone(site):
+    site.extend("import logging; logging.basicConfig(level='INFO', format='mine: %(message)s')")
+    site.tasks.record.send(1)
+    lines = site.run("worker", "--burst").stderr.splitlines()
+    assert all(line.startswith("mine: ") for line in lines)
+    assert any(line.startswith("mine: job completed job=") for line in lines)
+
+
+@pytest.fixture
+def collector():
+    received = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            received.extend(ExportTraceServiceRequest.FromString(body).resource_spans)
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", received
+        server.shutdown()
+
+
+@only("sqlite")
+def test_one_trace_runs_from_the_send_to_each_attempt_and_effect(site, collector):
+    url, received = collector
+    site.extend(
+        """
+        @book.actor
+        def flaky():
+            def call(reference):
+                if current_job().attempt == 1:
+                    raise ValueError("a@example.com")
+            current_job().effect("mail", call, "repeat")
+
+        @book.actor
+        def parent():
+            flaky.send()
+
+        parent.send()
+        """
+    )
+    settings = {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "OTEL_WORKER_SERVICE_NAME": " billing "}
+    assert site.run("worker", "--burst", **settings).returncode == 0
+    spans = [span for each in received for scope in each.scope_spans for span in scope.spans]
+    names = {span.span_id: span.name for span in spans}
+    assert sorted((s.name, names.get(s.parent_span_id), s.status.code) for s in spans) == [
+        ("attempt flaky", "send flaky", 0),
+        ("attempt flaky", "send flaky", 2),
+        ("attempt parent", None, 0),
+        ("effect mail", "attempt flaky", 0),
+        ("effect mail", "attempt flaky", 2),
+        ("send flaky", "attempt parent", 0),
+    ]
+    resource = {each.key: each.value.string_value for each in received[0].resource.attributes}
+    assert resource["service.name"] == "billing"
+    assert "example.com" not in str(received)
+
+
+@only("sqlite")
+def test_a_silent_collector_is_only_logged(site):
+    site.tasks.record.send(1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        result = site.run("worker", "--burst", OTEL_EXPORTER_OTLP_ENDPOINT=url)
+    assert result.returncode == 0
+    assert "did not reach the collector" in result.stderr

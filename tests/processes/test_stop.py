@@ -1,0 +1,118 @@
+import os
+import re
+import signal
+
+import pytest
+
+from tests.support.backends import only
+from tests.support.proxy import Proxy
+from tests.support.servers import Redis
+from tests.support.waiting import eventually, outcomes, reaches
+
+both_commands = pytest.mark.parametrize("command", ["cuebook", "dramatiq"])
+
+
+def busy_worker(site, *arguments, **options):
+    message = site.tasks.gated_call.send("return")
+    worker = site.worker(*arguments, **options)
+    eventually(site.notes, timeout=60)
+    return worker, message
+
+
+@only("postgres+redis")
+@both_commands
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_lets_running_jobs_finish_and_starts_no_more(site, command, number):
+    worker, message = busy_worker(site, command=command)
+    eventually(lambda: command == "cuebook" or "booting up" in site.log())
+    worker.send_signal(number)
+    site.logs("draining")
+    later = site.tasks.record.send("later")
+    site.open_gate("gate-1")
+    assert worker.wait(40) == 0
+    assert outcomes(site.book.jobs.get(message.message_id)) == ["completed"]
+    assert site.book.jobs.get(later.message_id).attempts == 0
+
+
+@only("sqlite", "postgres")
+@both_commands
+def test_a_hung_job_is_interrupted_and_runs_again_with_no_attempt_spent(site, command):
+    worker, message = busy_worker(site, command=command, DRAIN="0.3")
+    eventually(lambda: command == "cuebook" or "booting up" in site.log())
+    worker.terminate()
+    assert worker.wait(40) == 0
+    site.open_gate("gate-1")
+    assert site.run("worker", "--burst").returncode == 0
+    record = site.book.jobs.get(message.message_id)
+    assert (outcomes(record), record.attempts) == (["interrupted", "completed"], 1)
+
+
+@only("sqlite")
+@both_commands
+def test_a_second_signal_exits_without_draining(site, command):
+    worker, message = busy_worker(site, command=command, DRAIN="1000")
+    eventually(lambda: command == "cuebook" or "booting up" in site.log())
+    worker.terminate()
+    site.logs("draining")
+    worker.terminate()
+    assert worker.wait(30) == 1
+    assert site.book.jobs.get(message.message_id).state == "active"
+
+
+@only("postgres")
+def test_a_frozen_redis_does_not_spoil_the_stop(site):
+    with Redis() as redis:
+        worker, message = busy_worker(site, DRAIN="0.3", CUEBOOK_REDIS_URL=redis.url)
+        os.kill(redis.pid, signal.SIGSTOP)
+        worker.terminate()
+        assert worker.wait(50) == 0
+    assert outcomes(site.book.jobs.get(message.message_id)) == ["interrupted"]
+
+
+@only("postgres")
+@both_commands
+def test_a_job_that_a_silent_database_cannot_take_back_exits_non_zero(site, backend, command):
+    with Proxy(backend.database_url) as proxy:
+        worker, _ = busy_worker(site, command=command, DRAIN="0.3", CUEBOOK_DATABASE_URL=proxy.url)
+        eventually(lambda: command == "cuebook" or "booting up" in site.log())
+        proxy.stall()
+        worker.terminate()
+        assert worker.wait(60) == 1
+    assert "could not be released" in site.log()
+
+
+@only("sqlite")
+def test_the_process_deadline_ends_a_stop_that_hangs(site):
+    site.extend(
+        """
+        import cuebook.worker.process as process
+        process.STOP_DEADLINE = process.AFTER_DRAIN = 2
+        book.on_close(lambda: wait_for("never"))
+        """
+    )
+    worker = site.worker(DRAIN="0")
+    site.logs("worker started")
+    worker.terminate()
+    assert worker.wait(40) == 1
+    assert "Timeout (0:00:02)" in site.log()
+
+
+@only("sqlite")
+def test_a_failed_disconnect_exits_non_zero(site):
+    site.extend("book.on_close(lambda: 1 / 0)")
+    assert site.run("worker", "--burst").returncode == 1
+
+
+@only("postgres")
+def test_a_dead_child_is_replaced_and_a_signal_to_the_group_counts_once(site):
+    parent = site.worker("--processes", "2")
+    site.logs("worker started", 2)
+    os.kill(int(re.search(r"worker=\S+:(\d+):", site.log())[1]), signal.SIGKILL)
+    site.logs("worker started", 3)
+    message = site.tasks.gated_call.send("return")
+    eventually(site.notes)
+    os.killpg(parent.pid, signal.SIGTERM)
+    site.logs("draining", 2)
+    site.open_gate("gate-1")
+    assert parent.wait(40) == 0
+    reaches(site.book, message, "completed")
