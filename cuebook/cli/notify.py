@@ -66,6 +66,8 @@ def notify(
     except BadRows as bad:
         Report.show_refusal(bad.problems, as_json)
         raise
+    if not book.settings.text("CUEBOOK_DATABASE_URL") and book.engine.name == "sqlite":
+        click.echo(f"What was sent is remembered in {book.engine.url.database}.", err=True)
     if warning:
         click.echo(f"Warning: {warning}", err=True)
     finished = deliver(book, notifications, report) if run else True

@@ -1,28 +1,52 @@
 """`cuebook notify --run`: work the lane in this process until a file's deliveries settle."""
 
+import signal
 import time
 
+import click
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from cuebook import Cuebook, LedgerUnavailable
+from cuebook import ConfigurationError, Cuebook, LedgerUnavailable, State
 from cuebook.actors.notifications import Notifications, Status
 from cuebook.actors.notifications.channels import CHANNELS
+from cuebook.actors.notifications.senders import is_setup_error
 from cuebook.cli.notify_report import Report
 
 
 def deliver(book: Cuebook, notifications: Notifications, report: Report) -> bool:
-    """Return False if the person at the keyboard stopped it. What is queued stays queued."""
+    """Return False if a signal stopped it. What is queued stays queued."""
     lane = CHANNELS[report.channel].lane
+    on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if _pending(report):
+            _tell_of_others(book, report, lane)
             with book.worker([lane]):
                 _watch(book, notifications, report, lane)
     except KeyboardInterrupt:
         return False
     finally:
+        signal.signal(signal.SIGTERM, on_sigterm)
         report.refresh(notifications)
     return True
+
+
+def _tell_of_others(book: Cuebook, report: Report, lane: str) -> None:
+    jobs = book.counts(lane)
+    if (others := jobs["waiting"] + jobs["delayed"] - _pending(report)) > 0:
+        click.echo(f"This also works on {others:,} other queued in {lane}.", err=True)
+
+
+def _refuse_bad_setup(book: Cuebook, report: Report) -> None:
+    """Every other delivery would fail alike. An earlier run's error stays on a revived one."""
+    for delivery in report.deliveries:
+        if delivery.status is Status.QUEUED and is_setup_error(delivery.error):
+            job = book.jobs.find(f"deliver-{report.channel}", delivery.id)
+            if job and job.state is State.FAILED:
+                raise ConfigurationError(
+                    f"the {report.channel} provider cannot be used ({delivery.error}). "
+                    "Nothing is lost: correct its settings and run this command again"
+                )
 
 
 def _watch(book: Cuebook, notifications: Notifications, report: Report, lane: str) -> None:
@@ -44,6 +68,7 @@ def _watch(book: Cuebook, notifications: Notifications, report: Report, lane: st
                 # In the order of a job's life, so that no reading is ahead of the next.
                 rate_wait, jobs = book.lanes.rate_wait(lane), book.counts(lane)
                 report.refresh(notifications)
+                _refuse_bad_setup(book, report)
                 # With no job left to run, a delivery that lost its own would be awaited for ever.
                 if not _pending(report) or not (jobs["waiting"] + jobs["delayed"] + jobs["active"]):
                     return

@@ -4,7 +4,6 @@ import math
 import threading
 from bisect import bisect_left
 from collections import defaultdict
-from typing import Any
 
 from dramatiq import Broker, Middleware
 
@@ -33,7 +32,7 @@ class Metrics(Middleware):
             counts, self._counts = self._counts, defaultdict(float)
         return counts
 
-    def before_worker_boot(self, broker: Broker, worker: Any) -> None:
+    def before_shift_start(self, broker: Broker, shift: object) -> None:
         """Prometheus sees an actor's first failure as an increase only if it saw a zero before."""
         for actor in list(broker.actors.values()):
             self._add((FENCED, actor.queue_name, actor.actor_name, ""), 0)

@@ -9,7 +9,7 @@ import httpx
 
 from cuebook import CuebookError, NotSent, Permanent
 from cuebook.providers.failures import failure, network_cause
-from cuebook.providers.messages import SendUnknown
+from cuebook.providers.messages import BadCredentials, SendUnknown
 from cuebook.providers.network import CONNECT_TIMEOUT, Deadline, is_loopback
 
 HEADERS = {"Accept": "application/json", "User-Agent": "cuebook"}
@@ -29,6 +29,8 @@ class Reply:
         """What the status alone says of a call that did not plainly succeed."""
         if self.status in (408, 429):
             return NotSent
+        if self.status == 401:
+            return BadCredentials
         return Permanent if 400 <= self.status < 500 else SendUnknown
 
 

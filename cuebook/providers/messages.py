@@ -45,6 +45,12 @@ class OptedOut(Permanent):
     code = "OPTED_OUT"
 
 
+class BadCredentials(Permanent):
+    """The provider turned the account away, which says nothing about the message."""
+
+    code = "BAD_CREDENTIALS"
+
+
 class SendUnknown(CuebookError):
     """The provider may or may not have taken the message."""
 

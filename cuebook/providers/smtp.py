@@ -11,7 +11,7 @@ from functools import cached_property
 from cuebook import ConfigurationError, CuebookError, NotSent, Permanent
 from cuebook.providers.failures import failure, network_cause
 from cuebook.providers.mail import Mail, compose, parse_author
-from cuebook.providers.messages import OutgoingMessage, Receipt, SendUnknown
+from cuebook.providers.messages import BadCredentials, OutgoingMessage, Receipt, SendUnknown
 from cuebook.providers.network import CONNECT_TIMEOUT, SEND_DEADLINE, Deadline
 from cuebook.providers.smtp_url import SmtpServer, parse_smtp_url
 
@@ -121,6 +121,8 @@ class _Session(smtplib.SMTP):
         if is_reply and 400 <= code < 600:
             # A server that turns a connection away has said nothing about this message.
             kind = Permanent if code >= 500 and stage != "CONNECT" else NotSent
+            if kind is Permanent and (stage == "AUTH" or code == 530):  # 530 asks for a login
+                kind = BadCredentials
             return failure(kind, f"SMTP_{stage}_{code}", f"the server answered {code}")
         if isinstance(error, smtplib.SMTPNotSupportedError):
             if stage == "MAIL":

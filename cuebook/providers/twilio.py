@@ -5,13 +5,19 @@ import re
 from cuebook import CuebookError, NotSent, Permanent
 from cuebook.providers.failures import failure
 from cuebook.providers.http import Api, Reply
-from cuebook.providers.messages import OptedOut, OutgoingMessage, Receipt, SendUnknown
+from cuebook.providers.messages import (
+    BadCredentials,
+    OptedOut,
+    OutgoingMessage,
+    Receipt,
+    SendUnknown,
+)
 from cuebook.providers.network import SEND_DEADLINE
 
 URL = "https://api.twilio.com"
 
 REFUSALS: dict[int, tuple[type[CuebookError], str]] = {
-    20003: (Permanent, "the account SID or auth token is wrong"),
+    20003: (BadCredentials, "the account SID or auth token is wrong"),
     20429: (NotSent, "too many requests at once"),
     21211: (Permanent, "the recipient's number is not valid"),
     21212: (Permanent, "the sender is not valid"),

@@ -7,7 +7,7 @@ from typing import Any
 from cuebook import CuebookError, Permanent
 from cuebook.providers.failures import failure
 from cuebook.providers.http import Api, Reply
-from cuebook.providers.messages import OutgoingMessage, Receipt, SendUnknown
+from cuebook.providers.messages import BadCredentials, OutgoingMessage, Receipt, SendUnknown
 from cuebook.providers.network import SEND_DEADLINE
 
 URL = "https://el.cloud.unifonic.com"
@@ -125,6 +125,8 @@ def _refusal(reply: Reply) -> CuebookError:
         return failure(SendUnknown, "UNIFONIC_BAD_REPLY", "the reply cannot be read")
     kind = Permanent if reply.ok else reply.failure_kind
     code = str(reply.json.get("errorCode"))
+    if reply.status in (402, 403) or code in ("ER-1", "ER-2"):  # about the AppSid or the IP address
+        kind = BadCredentials if kind is Permanent else kind
     reason = REASONS.get(code) or REASONS.get(reply.status, "Unifonic reported a failure")
     if code == "ER-00" or not re.fullmatch(r"ER-[0-9]{1,3}", code):
         code = f"HTTP_{reply.status}"

@@ -43,6 +43,7 @@ class Lifecycle(dramatiq.Middleware):
             raise
         pruner = Pruner(shift)
         shift.tickers.append(Ticker("prune", pruner.period, pruner.prune))
+        broker.emit_before("shift_start", shift)
         broker.emit_after("shift_start", shift)
         lanes = ",".join(lane.name for lane in shift.lanes)
         log(logging.INFO, "worker started", worker=shift.name, lanes=lanes)

@@ -10,6 +10,7 @@ from cuebook import Cuebook
 from cuebook.actors.notifications import Recipient, channels, courier, install
 from cuebook.cli import main
 from cuebook.cli import notify as command
+from cuebook.providers.configure import SANDBOX_SECRET
 from tests.support.waiting import eventually
 
 PEOPLE = "email,name\nsara@example.com,Sara\nnoura@example.com,نورة\n"
@@ -148,6 +149,41 @@ def test_a_missing_provider_is_named_and_loses_nothing(notify, sandbox, configur
     configure(**sandbox.environment())
     assert notify(PEOPLE, *TEXT, "--run").exit_code == 0
     assert len(sandbox.accepted()) == 2
+
+
+@pytest.mark.parametrize("provider", ["smtp", "twilio", "unifonic"])
+def test_a_wrong_password_stops_the_run_and_loses_nothing(notify, sandbox, configure, provider):
+    right = sandbox.environment()
+    configure(**{name: value.replace(SANDBOX_SECRET, "wrong") for name, value in right.items()})
+    options = (*TEXT, "--run", "--channel", "email" if provider == "smtp" else "sms")
+    if provider != "smtp":
+        right["CUEBOOK_SMS_PROVIDER"] = provider
+        configure(CUEBOOK_SMS_PROVIDER=provider)
+    people = "email,phone,name\nsara@example.com,0500000001,Sara\no@example.com,0500000002,Omar\n"
+    refused = notify(people, *options)
+    assert (refused.exit_code, refused.stderr.count("BadCredentials")) == (1, 1)
+
+    configure(**right)
+    assert notify(people, *options).exit_code == 0
+    assert len(sandbox.accepted(provider)) == 2
+
+
+def test_other_messages_in_the_lane_are_mentioned(notify):
+    notify(PEOPLE, *TEXT, "--key", "earlier")
+    assert "also works on 2 other" in notify(PEOPLE, *TEXT, "--run").stderr
+
+
+def test_an_unquoted_comma_is_caught_even_if_it_pushes_out_an_empty_cell(notify):
+    file = "email,amount,note\nsara@example.com,1,500,\nomar@example.com,20,\n"
+    result = notify(file, "--subject", "Due", "--body", "{{ amount }}")
+    assert "line 2: it has 4 cells" in result.stderr
+    padded = "email,name\nsara@example.com,Sara,\nomar@example.com,Omar,\n"
+    assert notify(padded, *TEXT).exit_code == 0
+
+
+def test_comparing_a_cell_with_a_number_says_how(notify):
+    result = notify(PEOPLE, "--subject", "Hi", "--body", "{% if name > 3 %}a{% endif %}b")
+    assert "amount|int" in result.stderr
 
 
 def test_waiting_for_a_paused_lane_is_said(notify, new_book, sandbox, monkeypatch):

@@ -87,12 +87,13 @@ def test_a_worker_killed_on_the_last_attempt_leaves_failed_terminal(
     assert len(sandbox.accepted()) == 1
 
 
-def test_run_says_that_it_waits_for_the_rate_limit_and_can_be_resumed(sandbox, tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_run_says_that_it_waits_for_the_rate_limit_and_can_be_resumed(sandbox, tmp_path, stop):
     slow = environment(sandbox.environment(), {"CUEBOOK_LANE_NOTIFICATION_EMAIL_RATE": "1/600"})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with running(*NOTIFY, *TEXT, "--run", env=slow, cwd=tmp_path, **pipes) as process:
         assert any("1 of 4 done; waiting for the rate limit" in line for line in process.stderr)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(stop)
         assert "3 queued, 1 sent." in process.stdout.read()
         assert process.wait() == 130
 

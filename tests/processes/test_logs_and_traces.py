@@ -15,8 +15,6 @@ import logging, structlog
 def chat():
     logging.getLogger("mine").info("plain", extra={"user": {"email": "a@example.com", "id": 7}})
     structlog.get_logger().info("rich", cards=[{"x-pan": "4111", "kind": "visa"}])
-
-chat.send()
 """
 
 
@@ -26,6 +24,7 @@ def test_production_logs_are_json_with_the_job_on_each_line_and_paths_hidden(sit
     site.extend(CHATTY)
     paths = 'user.email, cards[*]["x-pan"]'
     site.worker(command=command, CUEBOOK_ENV="production", LOG_REDACT_PATHS=paths)
+    site.book.actor(lambda: None, actor_name="chat").send()
     site.logs("job completed")
     lines = [json.loads(line) for line in site.log().splitlines() if "MainProcess" not in line]
     by_event = {line["event"]: line for line in lines}

@@ -102,7 +102,7 @@ def test_throttling_fallback_and_a_fenced_write_show(site):
     site.tasks.record.send_many([site.tasks.record.message(n, None, 1) for n in range(40)])
 
     eventually(lambda: scrape(url)["cuebook_fenced_writes_total", "gated_call", "default"] == 1)
-    eventually(lambda: scrape(url)["cuebook_throttled_seconds_total", "default"] > 0)
+    eventually(lambda: scrape(url).get(("cuebook_throttled_seconds_total", "default"), 0) > 0)
     eventually(lambda: scrape(url)["cuebook_attempts_total", "gated_call", "default", "lost"] == 1)
     assert scrape(url)["cuebook_transport_fallback",] == 1
 

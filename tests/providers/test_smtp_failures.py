@@ -1,7 +1,7 @@
 import pytest
 
 from cuebook import NotSent, Permanent
-from cuebook.providers.messages import OutgoingMessage, SendUnknown
+from cuebook.providers.messages import BadCredentials, OutgoingMessage, SendUnknown
 from cuebook.providers.smtp import SmtpSender
 from tests.providers.peers import (
     DROP,
@@ -29,7 +29,7 @@ def sender(port, query="", **options):
         ("CONNECT", DROP, NotSent, "SMTP_CONNECT_FAILED"),
         ("EHLO", "250 no extensions", NotSent, "SMTP_AUTH_UNSUPPORTED"),
         ("AUTH", f"454 {ECHO}", NotSent, "SMTP_AUTH_454"),
-        ("AUTH", f"535 {ECHO}", Permanent, "SMTP_AUTH_535"),
+        ("AUTH", f"535 {ECHO}", BadCredentials, "SMTP_AUTH_535"),
         ("AUTH", "334 a", NotSent, "SMTP_AUTH_FAILED"),
         ("MAIL", f"451 {ECHO}", NotSent, "SMTP_MAIL_451"),
         ("MAIL", f"553 {ECHO}", Permanent, "SMTP_MAIL_553"),

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from cuebook import NotSent, Permanent
-from cuebook.providers.messages import OptedOut, Receipt, SendUnknown
+from cuebook.providers.messages import BadCredentials, OptedOut, Receipt, SendUnknown
 from cuebook.providers.twilio import TwilioSender
 from tests.providers.peers import (
     DROP,
@@ -53,7 +53,7 @@ def test_the_request_is_the_documented_one(serve, author, field):
         (error(400, 21611), NotSent, "TWILIO_21611"),
         (error(400, 21999), Permanent, "TWILIO_21999"),
         (error(400, int(PHONE)), Permanent, "TWILIO_HTTP_400"),
-        (error(401, 20003), Permanent, "TWILIO_20003"),
+        (error(401, 20003), BadCredentials, "TWILIO_20003"),
         (error(429, 20429), NotSent, "TWILIO_20429"),
         (error(500, 21211), SendUnknown, "TWILIO_21211"),
         ((429, ECHO), NotSent, "TWILIO_HTTP_429"),

@@ -12,14 +12,16 @@ TOOLS = Path(__file__).resolve().parents[2] / ".tools"
 
 
 class Packages(NamedTuple):
-    conda: str
+    conda: str | None
     apt: str
+    unpack_only: bool = False  # installing it would start a system service
 
 
 NEEDED = {
     "postgres": Packages(conda="postgresql", apt="postgresql"),
     "redis-server": Packages(conda="redis-server", apt="redis-server"),
-    "prometheus": Packages(conda="prometheus", apt="prometheus"),
+    "promtool": Packages(conda=None, apt="prometheus", unpack_only=True),  # not in conda-forge's
+    "prometheus": Packages(conda="prometheus", apt="prometheus", unpack_only=True),
     "docker-compose": Packages(conda="docker-compose", apt="docker-compose"),
 }
 
@@ -36,7 +38,7 @@ def program(name: str) -> str:
 
 def _find(name: str) -> str | None:
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=_version, reverse=True)
-    folders = [*os.get_exec_path(), *debian, *sorted(TOOLS.glob("*/bin"))]
+    folders = [*os.get_exec_path(), *debian, *sorted(TOOLS.glob("*/bin")), TOOLS / "debian/usr/bin"]
     return shutil.which(name, path=os.pathsep.join(map(str, folders)))
 
 
@@ -68,21 +70,33 @@ def _install_with_micromamba(package: str) -> None:
         subprocess.call(command, umask=0o022)
 
 
-def _install_with_apt(package: str) -> None:
+def _install_with_apt(package: str, unpack_only: bool) -> None:
     sudo = [] if os.geteuid() == 0 else ["sudo"]
     if all(map(shutil.which, [*sudo, "apt-get"])):
         apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "--yes"]
         subprocess.call([*apt, "update"])
-        subprocess.call([*apt, "install", "--no-install-recommends", package])
+        if unpack_only:
+            _unpack(package)
+        else:
+            subprocess.call([*apt, "install", "--no-install-recommends", package])
+
+
+def _unpack(package: str) -> None:
+    TOOLS.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.call(["apt-get", "-qq", "download", package], cwd=folder)
+        for archive in Path(folder).glob("*.deb"):
+            subprocess.call(["dpkg-deb", "--extract", archive, TOOLS / "debian"])
 
 
 def install_missing() -> None:
     for name, packages in NEEDED.items():
         if not _find(name):
             print(f"dev: installing {name}", file=sys.stderr)
+        if not _find(name) and packages.conda:
             _install_with_micromamba(packages.conda)
         if not _find(name):
-            _install_with_apt(packages.apt)
+            _install_with_apt(packages.apt, packages.unpack_only)
         program(name)
 
 

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from cuebook import JobRecord, State
 from cuebook.actors.notifications import store
-from cuebook.actors.notifications.senders import NoProvider
+from cuebook.actors.notifications.senders import is_setup_error
 from cuebook.actors.notifications.tables import deliveries
 from cuebook.actors.notifications.values import Status
 
@@ -29,7 +29,7 @@ def on_change(connection: sa.Connection, record: JobRecord) -> None:
         record_sent(connection, delivery_id, send.result)
         return
     status = _STATUS[record.state]
-    if status is Status.FAILED_TERMINAL and NoProvider.describes(record.error):
+    if status is Status.FAILED_TERMINAL and is_setup_error(record.error):
         status = Status.QUEUED  # nothing is wrong with the delivery, so `enqueue` may revive it
     failure: dict[str, object] = {}
     if record.error and record.attempts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from cuebook import InvalidInput
@@ -46,13 +47,17 @@ def _read(lines: Sequence[str], channel: str | None) -> RecipientsFile:
         if len(cells) == len(names) and _resembles_address(cells[column]):
             found.problems[line] = f"this row is above the header, which is on line {header.line}"
 
-    for count, (line, cells) in enumerate(csv_rows.read_rows(lines, delimiter, header.line), 1):
-        if count > MAX_ROWS:
-            raise InvalidInput(f"it has more than {MAX_ROWS:,} rows: split it")
+    rows = list(islice(csv_rows.read_rows(lines, delimiter, header.line), MAX_ROWS + 1))
+    if len(rows) > MAX_ROWS:
+        raise InvalidInput(f"it has more than {MAX_ROWS:,} rows: split it")
+    # Some programs end every row with a delimiter. In a few rows, it hints at a split value.
+    width = max(len(names), min((len(row.cells) for row in rows), default=0))
+
+    for line, cells in rows:
         address = cells[column] if column < len(cells) else ""
         if fold(address) == names[column]:
             continue  # the header again, where two lists were joined
-        if any(cells[len(names) :]):
+        if any(cells[len(names) :]) or len(cells) > width:
             found.problems[line] = (
                 f"it has {len(cells)} cells but the header has {len(names)}: "
                 f"put quotes around a value that contains {delimiter!r}"

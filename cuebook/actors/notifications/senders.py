@@ -7,7 +7,7 @@ from functools import partial
 from cuebook import Cuebook, Permanent
 from cuebook.actors.notifications.channels import CHANNELS
 from cuebook.providers.configure import email_sender, sms_sender
-from cuebook.providers.messages import OutgoingMessage, Receipt, Sender
+from cuebook.providers.messages import BadCredentials, OutgoingMessage, Receipt, Sender
 
 Send = Callable[[str, OutgoingMessage], Receipt | None]
 
@@ -22,9 +22,10 @@ class NoProvider(Permanent):
 
     code = "NO_PROVIDER"
 
-    @classmethod
-    def describes(cls, error: str | None) -> bool:
-        return (error or "").startswith(f"{cls.__name__}:")
+
+def is_setup_error(error: str | None) -> bool:
+    """Whether a recorded error is the fault of the worker's settings, and not of the delivery."""
+    return (error or "").startswith((f"{NoProvider.__name__}:", f"{BadCredentials.__name__}:"))
 
 
 @dataclass(frozen=True)

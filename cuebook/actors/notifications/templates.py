@@ -18,6 +18,7 @@ MAX_SUBJECT = 900
 MAX_BODY = {"email": 1_000_000, "sms": 1600}
 DEFAULT_LOCALE = "en"
 
+_TEXT_AS_NUMBER = "; to use text as a number, write amount|int or amount|float"
 _CONTROL = re.compile(r"[\x00-\x08\n-\x1f\x7f-\x9f\u2028\u2029]")
 _SINGLE_BRACES = re.compile(r"(?<!\{)\{([\w ]+)\}(?!\})")
 
@@ -91,7 +92,10 @@ class Template:
         except jinja2.TemplateError as error:
             raise InvalidInput(f"the text cannot be filled in: {error}") from None
         except Exception as error:  # its message could quote a value
-            raise InvalidInput(f"the text cannot be filled in: {type(error).__name__}") from None
+            hint = _TEXT_AS_NUMBER if isinstance(error, TypeError) else ""
+            raise InvalidInput(
+                f"the text cannot be filled in: {type(error).__name__}{hint}"
+            ) from None
 
 
 def check_subject(subject: object) -> str:
