@@ -1,4 +1,6 @@
+import re
 import time
+from pathlib import Path
 
 import pytest
 
@@ -64,6 +66,16 @@ def test_changing_jobs_in_bulk(cli, book, outage):
     assert book.jobs.get(outage[250]).effects["send"].result == {"id": 1}
     assert cli("jobs resolve --lane sms --not-happened --json")["changed"] == 2
     assert book.counts("sms")["held"] == 0
+
+
+@only("postgres")
+def test_the_runbooks_commands_clear_the_outage(cli, book, outage):
+    runbook = (Path(__file__).parents[2] / "docs/runbook.md").read_text()
+    runbook = runbook.replace("notification-sms", "sms").replace("JOB_ID", outage[250])
+    for line in re.findall(r"^cuebook (.+)$", runbook, re.MULTILINE):
+        cli(line)
+    left = {state: count for state, count in book.counts("sms").items() if count}
+    assert left == {"failed": 50, "completed": 1}
 
 
 @only("sqlite")
