@@ -17,7 +17,8 @@ from cuebook.cli.notify_report import Report
 def deliver(book: Cuebook, notifications: Notifications, report: Report) -> bool:
     """Return False if a signal stopped it. What is queued stays queued."""
     lane = CHANNELS[report.channel].lane
-    on_sigterm = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stops = signal.SIGINT, signal.SIGTERM
+    before = {stop: signal.signal(stop, signal.default_int_handler) for stop in stops}
     try:
         if _pending(report):
             _tell_of_others(book, report, lane)
@@ -26,7 +27,8 @@ def deliver(book: Cuebook, notifications: Notifications, report: Report) -> bool
     except KeyboardInterrupt:
         return False
     finally:
-        signal.signal(signal.SIGTERM, on_sigterm)
+        for stop, handler in before.items():
+            signal.signal(stop, handler)
         report.refresh(notifications)
     return True
 

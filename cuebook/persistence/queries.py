@@ -12,7 +12,7 @@ from cuebook.model.records import JobRecord, to_epoch_ms
 from cuebook.model.states import State
 from cuebook.persistence.head import read_head
 from cuebook.persistence.records import read_records
-from cuebook.persistence.sql import Now
+from cuebook.persistence.sql import NOW_ONCE
 from cuebook.persistence.tables import NOT_WAITING, WAITING, jobs
 
 c = jobs.c
@@ -22,9 +22,9 @@ def matching(wanted: JobFilter) -> list[Any]:
     named = {"lane": wanted.lane, "actor": wanted.actor, "key": wanted.key}
     conditions: list[Any] = [c[name] == text for name, text in named.items() if text is not None]
     if wanted.state == State.WAITING:
-        conditions += [WAITING, c.run_at <= Now()]
+        conditions += [WAITING, c.run_at <= NOW_ONCE]
     elif wanted.state == State.DELAYED:
-        conditions += [WAITING, c.run_at > Now()]
+        conditions += [WAITING, c.run_at > NOW_ONCE]
     elif wanted.state is not None:
         conditions += [NOT_WAITING, c.state == str(wanted.state)]
     if wanted.ids:
@@ -65,7 +65,7 @@ def numbers(
 
 def tally(connection: sa.Connection, wanted: JobFilter, by: str) -> list[tuple[str | None, int]]:
     """How many of the jobs have each value of a column."""
-    delayed = sa.case((sa.and_(WAITING, c.run_at > Now()), "delayed"), else_=c.state)
+    delayed = sa.case((sa.and_(WAITING, c.run_at > NOW_ONCE), "delayed"), else_=c.state)
     found = sa.select((delayed if by == "state" else c[by]).label("value")).where(*matching(wanted))
     value = found.subquery().c.value
     rows = connection.execute(sa.select(value, sa.func.count()).group_by(value))
@@ -79,7 +79,7 @@ def no_counts() -> dict[str, int]:
 def counts(connection: sa.Connection, lane: str | None = None) -> dict[str, dict[str, int]]:
     """By lane and state. One statement, so that a job on the move is counted exactly once."""
     in_lane = [] if lane is None else [c.lane == lane]
-    due = c.run_at <= Now()
+    due = c.run_at <= NOW_ONCE
     zero = sa.literal_column("0", sa.Integer)
     waiting = sa.select(
         c.lane,

@@ -75,6 +75,10 @@ def _spell_now(element: Now, compiler: sa.Compiled, **options: object) -> str:
     return _DIALECTS[compiler.dialect.name].now
 
 
+# For a statement that reads many rows: PostgreSQL works a bare `Now()` out again for each.
+NOW_ONCE = sa.select(Now()).scalar_subquery()
+
+
 def now(connection: sa.Connection) -> int:
     return connection.execute(sa.select(Now())).scalar_one()
 

@@ -14,8 +14,7 @@ from cuebook.middleware.metrics import ATTEMPTS, BUCKETS, FENCED, RUN, SUM, THRO
 from cuebook.model.catalog import Catalog
 from cuebook.model.errors import CuebookError
 from cuebook.model.states import Outcome, State
-from cuebook.persistence import queries
-from cuebook.persistence.backlog import oldest_due, read_backlog
+from cuebook.persistence.backlog import read_census
 from cuebook.persistence.connections.pool import Pool
 from cuebook.persistence.controls import read_lane_controls
 from cuebook.persistence.counters import Key, read_counters
@@ -39,16 +38,16 @@ class LedgerCollector(Collector):
 
 
 def _gauges(connection: sa.Connection, catalog: Catalog) -> Iterator[Metric]:
-    counts, backlog = queries.counts(connection), read_backlog(connection)
+    counts, longest_waits = read_census(connection)
     workers, controls = live_workers(connection), read_lane_controls(connection)
     jobs = GaugeMetricFamily("cuebook_jobs", "Retained jobs.", labels=["lane", "state"])
     oldest = _by_lane("cuebook_oldest_due_seconds", "How long the oldest due job has waited.")
     paused = _by_lane("cuebook_lane_paused", "Whether an operator has paused the lane.")
     serving = _by_lane("cuebook_lane_workers", "Live workers that serve the lane.")
-    for lane in sorted(counts.keys() | catalog.lanes.keys()):
+    for lane in sorted({lane for lane, _ in counts} | catalog.lanes.keys()):
         for state in State:
-            jobs.add_metric([lane, state.value], counts.get(lane, {}).get(state, 0))
-        oldest.add_metric([lane], oldest_due(backlog, lane))
+            jobs.add_metric([lane, state.value], counts.get((lane, state), 0))
+        oldest.add_metric([lane], longest_waits.get(lane, 0))
         paused.add_metric([lane], lane in controls and controls[lane].paused)
         serving.add_metric([lane], sum(lane in worker.lanes for worker in workers))
     yield from (jobs, oldest, paused, serving)

@@ -27,6 +27,7 @@ from cuebook.app import book
 
 def test_the_demo(tmp_path):
     foreign = {"CUEBOOK_ENV": "production"}  # the demo uses none of the user's settings
+    foreign["WORKER_HEARTBEAT_PATH"] = ""
     result = run(ROOT / "examples/demo.py", env=environment(foreign), cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert "omar@example.com sent on attempt 2" in result.stdout
