@@ -19,6 +19,7 @@ _COMMANDS = {
     "lanes": "Pause, resume or throttle a lane.",
     "health": "Check a worker's heartbeat file.",
     "notify": "Send an email or SMS to each recipient in a CSV file.",
+    "notifications": "Show or cancel batches of email and SMS.",
     "sandbox": "Run stand-ins for the providers on loopback.",
 }
 

@@ -2,19 +2,22 @@
 
 import hashlib
 import json
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
-from cuebook import ConfigurationError, Cuebook, CuebookError
+from cuebook import CuebookError
 from cuebook.actors.notifications import Notifications
 from cuebook.actors.notifications.recipients_file import read_recipients
 from cuebook.cli.loading import load_book
 from cuebook.cli.logs import configure_logs
+from cuebook.cli.notifications import installed
 from cuebook.cli.notify_report import Report
 from cuebook.cli.notify_run import deliver
 from cuebook.cli.notify_store import BadRows, store
+from cuebook.cli.times import time_ahead
 
 
 @click.command()
@@ -27,6 +30,9 @@ from cuebook.cli.notify_store import BadRows, store
     help="By default email, or SMS if the file has no email column.",
 )
 @click.option("--urgent", is_flag=True, help="Go ahead of other waiting messages.")
+@click.option(
+    "--at", type=time_ahead, metavar="WHEN", help="Send later: 2030-01-31T09:00+03:00, or 2h."
+)
 @click.option("--key", help="Names this send, which reaches nobody twice. By default, its text.")
 @click.option("--skip-invalid", is_flag=True, help="Leave out bad rows instead of stopping.")
 @click.option("--run", is_flag=True, help="Also deliver, and wait for the outcome.")
@@ -38,6 +44,7 @@ def notify(
     body: str,
     channel: str | None,
     urgent: bool,
+    at: datetime | None,
     key: str | None,
     skip_invalid: bool,
     run: bool,
@@ -56,13 +63,13 @@ def notify(
     book = load_book(app)
     click.get_current_context().call_on_close(book.close)
     configure_logs(default_level="warning")
-    notifications = _installed(book)
+    notifications = installed(book)
     warning = _check_provider(notifications, recipients.channel, needed=run)
-    message: dict[str, Any] = {"subject": subject, "body": body, "urgent": urgent}
+    message: dict[str, Any] = {"subject": subject, "body": body, "urgent": urgent, "at": at}
     message["key"] = _key_of(subject, body) if key is None else key
 
     try:
-        report = store(book, notifications, recipients, skip_invalid, **message)
+        report = store(notifications, recipients, skip_invalid, **message)
     except BadRows as bad:
         Report.show_refusal(bad.problems, as_json)
         raise
@@ -70,21 +77,14 @@ def notify(
         click.echo(f"What was sent is remembered in {book.engine.url.database}.", err=True)
     if warning:
         click.echo(f"Warning: {warning}", err=True)
+    notifications.batches._start_due(report.notification_id)
+    report.refresh(notifications)
     finished = deliver(book, notifications, report) if run else True
     report.show(as_json, ran=run)
     if not finished:
         raise SystemExit(130)
     if run and not report.succeeded:
         raise SystemExit(1)
-
-
-def _installed(book: Cuebook) -> Notifications:
-    if "notifications" not in book.packages:
-        raise ConfigurationError(
-            "this app has no notifications: call cuebook.actors.notifications.install(book) in it"
-        )
-    notifications: Notifications = book.packages["notifications"]
-    return notifications
 
 
 def _check_provider(notifications: Notifications, channel: str, needed: bool) -> str | None:

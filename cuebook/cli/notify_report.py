@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import click
 
-from cuebook.actors.notifications import Delivery, Notifications, Status
+from cuebook.actors.notifications import Batch, Delivery, Notifications, Status
+from cuebook.actors.notifications.values import UNFINISHED
 
 MAX_LINES = 100
 
@@ -17,6 +18,7 @@ _GOOD = {Status.SENT, Status.DELIVERED, Status.SUPPRESSED}
 @dataclass(repr=False)
 class Report:
     notification_id: str
+    batch_id: str | None
     key: str
     channel: str
     added: int
@@ -24,20 +26,31 @@ class Report:
     skipped: dict[int, str]  # by line
     line_of: dict[str, int]  # by delivery ID
     deliveries: list[Delivery] = field(default_factory=list)
+    waiting_for: Batch | None = None  # the batch that will make the rest of them
 
     def refresh(self, notifications: Notifications) -> None:
         """Earlier runs under this key may have added people who are not in this file."""
+        batches = notifications.batches.list(notification_id=self.notification_id)
         ours = (d for d in notifications.deliveries(self.notification_id) if d.id in self.line_of)
         self.deliveries = sorted(ours, key=lambda delivery: self.line_of[delivery.id])
+        unfinished = (batch for batch in batches if batch.status in UNFINISHED)
+        self.waiting_for = next(unfinished, None) if self.unexpanded else None
+
+    @property
+    def unexpanded(self) -> int:
+        return len(self.line_of) - len(self.deliveries)
 
     @property
     def counts(self) -> dict[str, int]:
         found = Counter(delivery.status for delivery in self.deliveries)
-        return {status.value: found[status] for status in Status}
+        if not self.waiting_for:
+            found[Status.CANCELLED] += self.unexpanded
+        scheduled = self.unexpanded if self.waiting_for else 0
+        return {"scheduled": scheduled, **{status.value: found[status] for status in Status}}
 
     @property
     def succeeded(self) -> bool:
-        return all(delivery.status in _GOOD for delivery in self.deliveries)
+        return sum(self.counts[status] for status in _GOOD) == len(self.line_of)
 
     def show(self, as_json: bool, ran: bool) -> None:
         if as_json:
@@ -54,8 +67,14 @@ class Report:
         _list([f"{counted(self.line_of, 'recipient')} by {self.channel}: {', '.join(parts)}."])
         _list(self._describe(delivery) for delivery in self.deliveries if _is_notable(delivery))
         _list([", ".join(f"{n:,} {status}" for status, n in self.counts.items() if n) + "."])
-        if not ran and self.counts[Status.QUEUED]:
+        if self.waiting_for and (at := self.waiting_for.scheduled_at):
+            _list([f"They are due at {at.isoformat(timespec='seconds')}."])
+        if not ran and (self.waiting_for or self.counts[Status.QUEUED]):
             _list(["`cuebook worker` sends them, as does this command with --run."])
+            _list(
+                [f"To stop them: cuebook notifications cancel {self.batch_id}"]
+                * bool(self.batch_id)
+            )
 
     @staticmethod
     def show_refusal(problems: dict[int, str], as_json: bool) -> None:
@@ -72,6 +91,7 @@ class Report:
     def _as_json(self) -> dict[str, object]:
         return {
             "notification_id": self.notification_id,
+            "batch_id": self.batch_id,
             "key": self.key,
             "channel": self.channel,
             "added": self.added,

@@ -10,6 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from cuebook import ConfigurationError, Cuebook, LedgerUnavailable, State
 from cuebook.actors.notifications import Notifications, Status
 from cuebook.actors.notifications.channels import CHANNELS
+from cuebook.actors.notifications.orchestration.lane import LANE as ORCHESTRATION
 from cuebook.actors.notifications.senders import is_setup_error
 from cuebook.cli.notify_report import Report
 
@@ -22,7 +23,7 @@ def deliver(book: Cuebook, notifications: Notifications, report: Report) -> bool
     try:
         if _pending(report):
             _tell_of_others(book, report, lane)
-            with book.worker([lane]):
+            with book.worker([lane, ORCHESTRATION] if report.waiting_for else [lane]):
                 _watch(book, notifications, report, lane)
     except KeyboardInterrupt:
         return False
@@ -35,7 +36,7 @@ def deliver(book: Cuebook, notifications: Notifications, report: Report) -> bool
 
 def _tell_of_others(book: Cuebook, report: Report, lane: str) -> None:
     jobs = book.counts(lane)
-    if (others := jobs["waiting"] + jobs["delayed"] - _pending(report)) > 0:
+    if (others := jobs["waiting"] + jobs["delayed"] - report.counts[Status.QUEUED]) > 0:
         click.echo(f"This also works on {others:,} other queued in {lane}.", err=True)
 
 
@@ -59,7 +60,7 @@ def _watch(book: Cuebook, notifications: Notifications, report: Report, lane: st
         TimeElapsedColumn(),
         TextColumn("{task.description}"),
     )
-    total, said = len(report.deliveries), set()
+    total, said = len(report.line_of), set()
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
@@ -68,13 +69,18 @@ def _watch(book: Cuebook, notifications: Notifications, report: Report, lane: st
             started = time.monotonic()
             try:
                 # In the order of a job's life, so that no reading is ahead of the next.
+                batch = report.waiting_for
                 rate_wait, jobs = book.lanes.rate_wait(lane), book.counts(lane)
                 report.refresh(notifications)
                 _refuse_bad_setup(book, report)
                 # With no job left to run, a delivery that lost its own would be awaited for ever.
-                if not _pending(report) or not (jobs["waiting"] + jobs["delayed"] + jobs["active"]):
+                live = jobs["waiting"] + jobs["delayed"] + jobs["active"]
+                if not _pending(report) or not (batch or live):
                     return
                 doing = _doing(jobs, rate_wait)
+                if batch and not live:
+                    due = batch.scheduled_at or batch.created_at
+                    doing = f"waiting for the batch, due at {due.isoformat(timespec='seconds')}"
                 if book.lanes.is_paused(lane):
                     doing = f"the lane is paused, so waiting for `cuebook lanes resume {lane}`"
             except LedgerUnavailable:
@@ -96,4 +102,5 @@ def _doing(jobs: dict[str, int], rate_wait: float) -> str:
 
 
 def _pending(report: Report) -> int:
-    return report.counts[Status.QUEUED] + report.counts[Status.SENDING]
+    counts = report.counts
+    return counts["scheduled"] + counts[Status.QUEUED] + counts[Status.SENDING]

@@ -1,10 +1,10 @@
-"""Stores a file's recipients, or none of them."""
+"""Stores a file's recipients as a batch, or none of them."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from cuebook import Cuebook, InvalidInput
-from cuebook.actors.notifications import InvalidRecipients, Notifications
+from cuebook import InvalidInput
+from cuebook.actors.notifications import InvalidRecipients, Notifications, Recipient
 from cuebook.actors.notifications.recipients_file import RecipientsFile
 from cuebook.cli.notify_report import Report, counted
 
@@ -17,45 +17,33 @@ class BadRows(InvalidInput):
 
 
 def store(
-    book: Cuebook,
-    notifications: Notifications,
-    file: RecipientsFile,
-    skip_invalid: bool,
-    **message: Any,
+    notifications: Notifications, file: RecipientsFile, skip_invalid: bool, **message: Any
 ) -> Report:
-    lines = list(file.recipients)
-    if not lines:
+    if not file.recipients:
         raise BadRows(file.problems, any_good=False)
+    # A row that could not be read goes in as nobody, so that one run reports every bad row.
+    rows = file.recipients | dict.fromkeys(file.problems, Recipient())
+    lines = list(rows)
 
     def by_line(problems: Mapping[int, str]) -> dict[int, str]:
-        return dict(
-            sorted({**file.problems, **{lines[at]: why for at, why in problems.items()}}.items())
-        )
+        found = {lines[at]: why for at, why in problems.items()} | file.problems
+        return dict(sorted(found.items()))
 
-    # Storing first and rolling back lets one run report every kind of bad row.
-    with book.transaction():
-        try:
-            stored = notifications.notify(
-                file.recipients.values(),
-                channel=file.channel,
-                skip_invalid=True,
-                **message,
-            )
-        except InvalidRecipients as error:
-            raise BadRows(by_line(error.problems), any_good=False) from None
-        skipped = by_line(stored.skipped)
-        if skipped and not skip_invalid:
-            raise BadRows(skipped, any_good=bool(stored.delivery_ids))
+    try:
+        stored = notifications.batches.add(
+            rows.values(), channel=file.channel, skip_invalid=skip_invalid, **message
+        )
+    except InvalidRecipients as error:
+        raise BadRows(by_line(error.problems), len(error.problems) < len(rows)) from None
 
     line_of = {id: lines[at] for at, id in reversed(list(stored.delivery_ids.items()))}
-    report = Report(
+    return Report(
         notification_id=stored.notification_id,
+        batch_id=stored.batch_id,
         key=message["key"],
         channel=file.channel,
         added=stored.added,
         duplicates=len(stored.delivery_ids) - len(line_of),
-        skipped=skipped,
+        skipped=by_line(stored.skipped),
         line_of=line_of,
     )
-    report.refresh(notifications)
-    return report

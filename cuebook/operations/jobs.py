@@ -1,6 +1,6 @@
 """`book.jobs`: reading jobs and changing them one at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
@@ -16,7 +16,7 @@ from cuebook.model.payload import to_json
 from cuebook.model.records import JobRecord
 from cuebook.operations import changes
 from cuebook.operations.actions import action, resolving, retrying
-from cuebook.persistence import queries
+from cuebook.persistence import keyed, queries
 from cuebook.persistence.controls import Action, delete_jobs, record_action
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.transitions import lock_jobs, save_jobs
@@ -125,6 +125,16 @@ class Jobs:
             record_action(connection, done, [job])
             delete_jobs(connection, [job.number])
         return True
+
+    def withdraw(self, actor: ActorOrName, keys: Iterable[str], *, session: object = None) -> int:
+        """Delete the jobs of these keys that are waiting and have made no call. Counts them."""
+        checked = [label("key", key, limit=MAX_KEY_LENGTH, error=InvalidInput) for key in keys]
+        with self._database.writing(session) as connection:
+            return keyed.withdraw(connection, _name(actor), checked)
+
+    def unfinished(self, actor: ActorOrName, key: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+        """A condition for your own query: this key's job is waiting, running or held."""
+        return keyed.unfinished(_name(actor), key)
 
     def _change(
         self, id: str, change: Callable[[LockedJob], None], done: Action, session: object

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 import httpx
 
@@ -12,7 +13,7 @@ from cuebook.providers.messages import Sender
 from cuebook.providers.network import is_loopback
 from cuebook.providers.smtp import SmtpSender
 
-__all__ = ["SANDBOX_SECRET", "email_sender", "sms_sender"]
+__all__ = ["SANDBOX_SECRET", "email_sender", "public_url", "secret", "sms_sender"]
 
 Read = Callable[[str], str | None]  # gives a setting, or None when it is unset or blank
 
@@ -46,13 +47,34 @@ def sms_sender(read: Read) -> Sender | None:
     raise ConfigurationError(f"CUEBOOK_SMS_PROVIDER must be twilio or unifonic{why}")
 
 
+def public_url(read: Read) -> str | None:
+    """Where providers reach `cuebook serve`, without a closing slash."""
+    if (text := read("CUEBOOK_PUBLIC_URL")) is None:
+        return None
+    with suppress(ValueError):
+        if re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", text) and urlsplit(text).port != 0:
+            return text.rstrip("/")
+    raise ConfigurationError(
+        "CUEBOOK_PUBLIC_URL must look like https://jobs.example.com, with no credentials or query"
+    )
+
+
+def secret(read: Read, name: str) -> str | None:
+    value = read(name)
+    if value and SANDBOX_SECRET in value and (read("CUEBOOK_ENV") or "").lower() == "production":
+        raise ConfigurationError(f"{name} is the sandbox's, and CUEBOOK_ENV is production")
+    return value
+
+
 def _twilio(read: Read) -> Sender:
     account_sid, auth_token, sender = _require(read, "Twilio", *TWILIO)
     # The SID goes into the URL, which is logged: a token put here by mistake must not.
     if not re.fullmatch(r"AC[0-9A-Za-z]+", account_sid):
         raise ConfigurationError("CUEBOOK_TWILIO_ACCOUNT_SID must be the SID that starts with AC")
     url = _url(read, "CUEBOOK_TWILIO_URL", twilio.URL)
-    return twilio.TwilioSender(account_sid, auth_token, sender, url=url)
+    return twilio.TwilioSender(
+        account_sid, auth_token, sender, url=url, public_url=public_url(read)
+    )
 
 
 def _unifonic(read: Read) -> Sender:
@@ -62,13 +84,9 @@ def _unifonic(read: Read) -> Sender:
 
 
 def _require(read: Read, what: str, *names: str) -> list[str]:
-    values = {name: read(name) or "" for name in names}
+    values = {name: secret(read, name) or "" for name in names}
     if missing := [name for name, value in values.items() if not value]:
         raise ConfigurationError(f"{what} is only partly set up: set {' and '.join(missing)}")
-    if (read("CUEBOOK_ENV") or "").lower() == "production":
-        for name, value in values.items():
-            if SANDBOX_SECRET in value:
-                raise ConfigurationError(f"{name} is the sandbox's, and CUEBOOK_ENV is production")
     return list(values.values())
 
 

@@ -1,6 +1,7 @@
 """SMS through Twilio Programmable Messaging."""
 
 import re
+from urllib.parse import quote
 
 from cuebook import CuebookError, NotSent, Permanent
 from cuebook.providers.failures import failure
@@ -15,6 +16,8 @@ from cuebook.providers.messages import (
 from cuebook.providers.network import SEND_DEADLINE
 
 URL = "https://api.twilio.com"
+CALLBACK_PATH = "/webhooks/twilio"
+RESENDS = "#rc=5&rp=ct,rt,5xx"  # without this, Twilio drops a report that we answer with 503
 
 REFUSALS: dict[int, tuple[type[CuebookError], str]] = {
     20003: (BadCredentials, "the account SID or auth token is wrong"),
@@ -37,7 +40,8 @@ REFUSALS: dict[int, tuple[type[CuebookError], str]] = {
 class TwilioSender:
     """Twilio takes no reference of ours, so repeating an unknown send may deliver it twice.
 
-    `sender` is a phone number, a registered name or the SID of a Messaging Service.
+    `sender` is a phone number, a registered name or the SID of a Messaging Service. With a
+    `public_url`, Twilio reports back there, and the reference travels in the report's URL.
     """
 
     def __init__(
@@ -47,16 +51,21 @@ class TwilioSender:
         sender: str,
         *,
         url: str = URL,
+        public_url: str | None = None,
         deadline: float = SEND_DEADLINE,
     ) -> None:
         self._api = Api("TWILIO", url, auth=(account_sid, auth_token))
         self._path = f"/2010-04-01/Accounts/{account_sid}/Messages.json"
         is_service = re.fullmatch(r"MG[0-9a-fA-F]{32}", sender)
         self._sender = {"MessagingServiceSid" if is_service else "From": sender}
+        self._public_url = public_url
         self._deadline = deadline
 
     def send(self, message: OutgoingMessage, reference: str) -> Receipt:
         form = {**self._sender, "To": message.to, "Body": message.body}
+        if self._public_url:
+            query = f"?delivery={quote(reference, safe='')}"
+            form["StatusCallback"] = self._public_url + CALLBACK_PATH + query + RESENDS
         reply = self._api.post(self._path, form, self._deadline)
         if not reply.ok:
             raise _refusal(reply)

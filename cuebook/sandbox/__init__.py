@@ -1,11 +1,13 @@
 """Loopback stand-ins for the providers. The real clients talk to them over real sockets."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Self
 
 from cuebook.providers.configure import SANDBOX_SECRET
 from cuebook.sandbox.control import Control
 from cuebook.sandbox.http import serve_http
+from cuebook.sandbox.reports import Reporter
 from cuebook.sandbox.smtp import serve_smtp
 from cuebook.sandbox.state import Accepted, State
 from cuebook.sandbox.twilio import ACCOUNT_SID, TwilioStandIn
@@ -17,7 +19,16 @@ __all__ = ["Accepted", "Sandbox"]
 class Sandbox:
     """Serves inside a `with` block, on free ports unless others are given. Nothing is sent on."""
 
-    def __init__(self, *, smtp_port: int = 0, http_port: int = 0) -> None:
+    def __init__(
+        self,
+        *,
+        smtp_port: int = 0,
+        http_port: int = 0,
+        reports: Sequence[str] = ("sent", "delivered"),
+        unifonic_webhook: str | None = None,
+    ) -> None:
+        """`reports` are the statuses that are posted back for each SMS, in this order."""
+        self._reporter = Reporter(reports, unifonic_webhook)
         self._smtp_port = smtp_port
         self._http_port = http_port
         self._state = State()
@@ -26,8 +37,8 @@ class Sandbox:
     def __enter__(self) -> Self:
         routes = {
             **Control(self._state).routes,
-            **TwilioStandIn(self._state).routes,
-            **UnifonicStandIn(self._state).routes,
+            **TwilioStandIn(self._state, self._reporter).routes,
+            **UnifonicStandIn(self._state, self._reporter).routes,
         }
         with ExitStack() as servers:
             self._smtp_port = servers.enter_context(serve_smtp(self._state, self._smtp_port))

@@ -7,6 +7,7 @@ from email.utils import formatdate
 
 from cuebook.providers.configure import SANDBOX_SECRET
 from cuebook.sandbox.http import Request, Response, Routes
+from cuebook.sandbox.reports import Reporter
 from cuebook.sandbox.state import Accepted, Fault, State
 
 ACCOUNT_SID = "AC" + "0" * 32
@@ -24,8 +25,9 @@ TEST_RECIPIENTS = {
 
 
 class TwilioStandIn:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, reporter: Reporter) -> None:
         self._state = state
+        self._reporter = reporter
         self.routes: Routes = {
             f"POST /2010-04-01/Accounts/{ACCOUNT_SID}/Messages.json": self._create
         }
@@ -46,7 +48,8 @@ class TwilioStandIn:
             return _error(400, 21211, to)
 
         sid = f"SM{uuid.uuid4().hex}"
-        self._state.accept(Accepted("twilio", sid, to, body))
+        self._state.accept(message := Accepted("twilio", sid, to, body))
+        self._reporter.twilio(message, form.get("StatusCallback"))
         reply = {
             "sid": sid,
             "account_sid": ACCOUNT_SID,

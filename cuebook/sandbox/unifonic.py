@@ -7,14 +7,16 @@ import time
 
 from cuebook.providers.configure import SANDBOX_SECRET
 from cuebook.sandbox.http import Request, Response, Routes
+from cuebook.sandbox.reports import Reporter
 from cuebook.sandbox.state import Accepted, Fault, State
 
 DUPLICATE_WINDOW = 60  # seconds; Unifonic does not publish its own
 
 
 class UnifonicStandIn:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, reporter: Reporter) -> None:
         self._state = state
+        self._reporter = reporter
         self._ids = itertools.count(time.time_ns() // 1_000_000)  # 13 digits, new after a restart
         self._last_sent: dict[tuple[str, str], float] = {}
         self._lock = threading.Lock()
@@ -49,6 +51,7 @@ class UnifonicStandIn:
                 "unifonic", str(next(self._ids)), f"+{to}", body, reference=reference
             )
             self._state.accept(message)
+        self._reporter.unifonic(message)
         return _success(_describe(message), fault)
 
     def _details(self, request: Request) -> Response:

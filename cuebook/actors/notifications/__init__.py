@@ -10,27 +10,37 @@ from cuebook.actors.notifications.courier import Courier
 from cuebook.actors.notifications.service import Notifications
 from cuebook.actors.notifications.values import (
     Account,
+    Batch,
+    BatchStatus,
     Category,
     Content,
     Delivery,
     Draft,
     InvalidRecipients,
+    NotFound,
     Recipient,
     Status,
     Submission,
+    Text,
 )
+from cuebook.providers.reports import DeliveryReport
 
 __all__ = [
     "Account",
+    "Batch",
+    "BatchStatus",
     "Category",
     "Content",
     "Delivery",
+    "DeliveryReport",
     "Draft",
     "InvalidRecipients",
+    "NotFound",
     "Notifications",
     "Recipient",
     "Status",
     "Submission",
+    "Text",
     "install",
 ]
 
@@ -44,8 +54,11 @@ def install(
     send: senders.Send | None = None,
     resolve_locale: Callable[[Draft], str] = templates.resolve_locale,
     categories: Mapping[str, Category] | None = None,
+    run_batch: Callable[[str], object] | None = None,
+    reconcile_handoffs: Callable[[float, int], object] | None = None,
+    normalise_callback: Callable[[str], object] | None = None,
 ) -> Notifications:
-    """Add the email and SMS lanes, their actors and their tables to `book`.
+    """Add the notification lanes, with their actors, tables and routes, to `book`.
 
     Without `send`, messages go through the providers that the environment sets up.
     """
@@ -53,15 +66,30 @@ def install(
     for name, category in categories.items():
         if not isinstance(category, Category):
             raise ConfigurationError(f"the category {name!r} must be a Category(...)")
-    for name, hook in {"render": render, "send": send, "resolve_locale": resolve_locale}.items():
-        if not callable(hook) and (name, hook) != ("send", None):
+    optional = {
+        "send": send,
+        "run_batch": run_batch,
+        "reconcile_handoffs": reconcile_handoffs,
+        "normalise_callback": normalise_callback,
+    }
+    hooks = {name: hook for name, hook in optional.items() if hook is not None}
+    for name, hook in {**hooks, "render": render, "resolve_locale": resolve_locale}.items():
+        if not callable(hook):
             raise ConfigurationError(f"{name} must be a function, not {type(hook).__name__}")
         if iscoroutinefunction(hook):
             raise ConfigurationError(f"{name} must not be async: nothing would await it")
     region = addresses.check_region(book.settings.text("CUEBOOK_PHONE_REGION") or "SA")
     routes = senders.host_routes(send) if send else senders.provider_routes(book)
-    notifications = Notifications(book, Courier(categories, render, resolve_locale, routes), region)
-    book.add_package(
-        "notifications", notifications, migrations=Path(__file__).parent / "migrations"
+    courier = Courier(categories, render, resolve_locale, routes)
+    notifications = Notifications(
+        book, courier, region, run_batch, reconcile_handoffs, normalise_callback
     )
+
+    def routers() -> object:
+        from cuebook.actors.notifications.routes import routers  # needs the `web` extra
+
+        return routers(notifications, book.settings.text)
+
+    migrations = Path(__file__).parent / "migrations"
+    book.add_package("notifications", notifications, migrations=migrations, routes=routers)
     return notifications

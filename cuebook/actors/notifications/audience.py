@@ -1,4 +1,4 @@
-"""A list of recipients, checked against a text and reduced to one entry a person."""
+"""A list of recipients, checked against a text and reduced to one entry a person and channel."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,12 +6,15 @@ from typing import Any
 
 from cuebook import InvalidInput
 from cuebook.actors.notifications import checks, directory
+from cuebook.actors.notifications.channels import check_channel
 from cuebook.actors.notifications.names import channel_of, fold
 from cuebook.actors.notifications.templates import DEFAULT_LOCALE, Template, check_content
 from cuebook.actors.notifications.values import Recipient
 
+Who = tuple[str, str]  # a channel and an identity
 
-@dataclass
+
+@dataclass(slots=True)
 class Entry:
     variables: dict[str, Any] = field(repr=False)
     positions: list[int] = field(default_factory=list)
@@ -19,41 +22,50 @@ class Entry:
 
 @dataclass(repr=False)
 class Audience:
-    entries: dict[str, Entry] = field(default_factory=dict)  # by identity
+    entries: dict[Who, Entry] = field(default_factory=dict)
     problems: dict[int, str] = field(default_factory=dict)  # by position
 
-    def reject(self, identity: str, why: str) -> None:
-        self.problems |= dict.fromkeys(self.entries.pop(identity).positions, why)
+    def reject(self, who: Who, why: str) -> None:
+        self.problems |= dict.fromkeys(self.entries.pop(who).positions, f"{who[1]} {why}")
 
 
 def gather(
-    recipients: Sequence[Recipient], channel: str, template: Template | None, region: str
+    recipients: Sequence[Recipient],
+    default_channel: str,
+    templates: Mapping[str, Sequence[Template]],
+    region: str,
 ) -> Audience:
-    """`template` is None when the host renders: then nothing is known about the text."""
-    if template and recipients:
-        given = [getattr(recipient, "variables", None) for recipient in recipients]
-        names = {str(name) for values in given if isinstance(values, Mapping) for name in values}
-        template.check_names(names)
+    """`templates` has each channel's text in every locale, or none when the host renders."""
+    given = [getattr(recipient, "variables", None) for recipient in recipients]
+    names = {str(name) for values in given if isinstance(values, Mapping) for name in values}
+    for in_each_locale in templates.values():
+        for template in in_each_locale:
+            template.check_names(names)
 
     audience, ambiguous = Audience(), set()
     for position, recipient in enumerate(recipients):
         try:
+            check_channel(channel := channel_for(recipient, default_channel))
             identity = directory.identity(channel, recipient, region)
-            variables = _variables(recipient, identity, channel, template)
+            variables = _variables(recipient, identity, channel, templates.get(channel, ()))
         except InvalidInput as error:
             audience.problems[position] = str(error)
             continue
-        entry = audience.entries.setdefault(identity, Entry(variables))
+        entry = audience.entries.setdefault((channel, identity), Entry(variables))
         entry.positions.append(position)
         if entry.variables != variables:
-            ambiguous.add(identity)
-    for identity in ambiguous:
-        audience.reject(identity, f"{identity} is listed more than once, with different values")
+            ambiguous.add((channel, identity))
+    for who in ambiguous:
+        audience.reject(who, "is listed more than once, with different values")
     return audience
 
 
+def channel_for(recipient: object, default: str) -> str:
+    return str(getattr(recipient, "channel", None) or default)
+
+
 def _variables(
-    recipient: Recipient, identity: str, channel: str, template: Template | None
+    recipient: Recipient, identity: str, channel: str, templates: Sequence[Template]
 ) -> dict[str, Any]:
     if not isinstance(recipient.variables, Mapping):
         raise InvalidInput(f"variables must be a dict, not {type(recipient.variables).__name__}")
@@ -62,10 +74,14 @@ def _variables(
     for name, value in values.items():
         if value and value == recipient.address and channel_of(str(name)):
             values[name] = identity
-    if template is None:
+    if not templates:
         return checks.variables(values)
     # Other columns are none of this message's business, so they are not stored.
-    used = checks.variables(template.select(values))
+    used = {name: value for each in templates for name, value in each.select(values).items()}
+    if len(templates) > 1:
+        used |= {"locale": value for name, value in values.items() if fold(str(name)) == "locale"}
+    used = checks.variables(used)
     used = {name: value for name, value in used.items() if value or fold(name) != "locale"}
-    check_content(channel, template.render(used, DEFAULT_LOCALE))
+    for template in templates:
+        check_content(channel, template.render(used, DEFAULT_LOCALE))
     return used

@@ -45,8 +45,10 @@ def _retried_by_operator(record: JobRecord) -> bool:
 
 
 def _reopen(connection: sa.Connection, delivery_id: str) -> None:
-    """The only way out of a settled status, and only out of this one."""
-    failed = deliveries.update().filter_by(id=delivery_id, status=Status.FAILED_TERMINAL)
+    """Only a failed delivery reopens, and not one whose message the provider is known to have."""
+    failed = deliveries.update().filter_by(
+        id=delivery_id, status=Status.FAILED_TERMINAL, provider_message_id=None
+    )
     connection.execute(failed.values(status=Status.QUEUED, settled_at=None))
 
 

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from cuebook import InvalidInput
 
 MAX_NAME = 200
+MAX_PAGE = 10_000
 MAX_VARIABLES = 64_000  # characters of JSON for one recipient
 
 
@@ -24,6 +26,20 @@ def name(what: str, value: object) -> str:
     if not (checked := text(what, value, MAX_NAME)).strip():
         raise InvalidInput(f"{what} is empty")
     return checked
+
+
+def count(what: str, value: object) -> int:
+    if type(value) is not int or not 1 <= value <= MAX_PAGE:
+        raise InvalidInput(f"{what} must be a whole number from 1 to {MAX_PAGE:,}")
+    return value
+
+
+def moment(what: str, value: object) -> datetime:
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise InvalidInput(f"{what} must be a datetime with a time zone")
+    if not 1970 < value.year < 9999:
+        raise InvalidInput(f"{what} is in the year {value.year}")
+    return value
 
 
 def variables(values: Mapping[str, Any]) -> dict[str, Any]:

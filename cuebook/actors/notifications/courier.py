@@ -1,7 +1,7 @@
 """One attempt at one delivery: claim it, check the gates, render, send, record."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import sqlalchemy as sa
 
@@ -10,7 +10,8 @@ from cuebook.actors.notifications import directory, store
 from cuebook.actors.notifications.bookkeeping import SEND, record_sent
 from cuebook.actors.notifications.senders import Routes
 from cuebook.actors.notifications.templates import check_content
-from cuebook.actors.notifications.values import Category, Content, Draft, Status
+from cuebook.actors.notifications.values import BatchStatus, Category, Content, Draft, Status
+from cuebook.actors.notifications.wording import Texts, nearest
 from cuebook.providers.messages import OptedOut, OutgoingMessage, Receipt
 
 SEND_DEADLINE = 30
@@ -29,11 +30,10 @@ class Courier:
 
     def deliver(self, delivery_id: str) -> None:
         job = current_job()
-        draft = self._claim(job, delivery_id)
-        if draft is None:
+        if (claimed := self._claim(job, delivery_id)) is None:
             return
         try:
-            receipt = self._send(job, draft)
+            receipt = self._send(job, *claimed)
         except _Settled:
             _drop_send(job)
             return
@@ -45,25 +45,27 @@ class Courier:
         with job.transaction(complete=True) as connection:
             record_sent(connection, delivery_id, receipt)
 
-    def _claim(self, job: Job, delivery_id: str) -> Draft | None:
+    def _claim(self, job: Job, delivery_id: str) -> tuple[Draft, Texts | None] | None:
         """Mark the delivery as being sent, or settle it if nothing is left to send."""
         earlier = job.effects.get(SEND)
         with job.transaction() as connection:
             row = store.load(connection, delivery_id)
             if row is None:
                 raise Permanent(f"there is no delivery {delivery_id}")
-            if row.status == Status.FAILED_TERMINAL:
-                # Completing instead would tell whoever retried the job that the message had gone.
-                raise Permanent("the delivery is failed_terminal, and so is never sent again")
             if earlier and earlier.state == "happened":
                 record_sent(connection, delivery_id, earlier.result)
                 return None
+            if row.status == Status.FAILED_TERMINAL and row.provider_message_id is None:
+                # Completing instead would tell whoever retried the job that the message had gone.
+                raise Permanent("the delivery is failed_terminal, and so is never sent again")
             claim = {"attempts": job.attempt, "claimed_at": sa.func.now()}
-            if store.move(connection, delivery_id, Status.SENDING, **claim):
+            if row.batch_status == BatchStatus.CANCELLED:
+                store.move(connection, delivery_id, Status.CANCELLED)
+            elif store.move(connection, delivery_id, Status.SENDING, **claim):
                 category = self._category(row.category)
                 contact = directory.look_up(connection, row.channel, row.recipient, category)
                 if not contact.barred:
-                    return _draft(row, contact)
+                    return _draft(row, contact), row.texts
                 store.move(connection, delivery_id, Status.SUPPRESSED, error=contact.barred)
         _drop_send(job)
         return None
@@ -74,9 +76,9 @@ class Courier:
             raise NotSent(f"this worker was installed without the category {name!r}")
         return self.categories[name]
 
-    def _send(self, job: Job, draft: Draft) -> object:
+    def _send(self, job: Job, draft: Draft, texts: Texts | None) -> object:
         route = self.routes.require(draft.channel)
-        message = self._compose(draft)
+        message = self._compose(draft, texts)
 
         def still_ours(connection: sa.Connection) -> None:
             if not store.is_sending(connection, draft.delivery_id):
@@ -95,9 +97,12 @@ class Courier:
             before=still_ours,
         )
 
-    def _compose(self, draft: Draft) -> OutgoingMessage:
+    def _compose(self, draft: Draft, texts: Texts | None) -> OutgoingMessage:
         try:
-            content = self.render(draft, self.resolve_locale(draft))
+            locale = self.resolve_locale(draft)
+            if texts:
+                draft = replace(draft, **nearest(texts[draft.channel], locale))
+            content = self.render(draft, locale)
             check_content(draft.channel, content)
         except InvalidInput as error:
             raise Permanent(str(error)) from None
@@ -115,6 +120,8 @@ def _draft(row: store.Row, contact: directory.Contact) -> Draft:
         subject=row.subject,
         body=row.body,
         variables=row.variables,
+        html=row.html,
+        template=row.template,
     )
 
 

@@ -1,12 +1,12 @@
 """Who a recipient is, and whether a message may go to them now."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
 from cuebook import InvalidInput
 from cuebook.actors.notifications import addresses, checks
-from cuebook.actors.notifications.tables import accounts, insert, opt_outs
+from cuebook.actors.notifications.tables import accounts, opt_outs
 from cuebook.actors.notifications.values import Account, Category, Recipient
 
 OPTED_OUT = "opted_out"
@@ -31,8 +31,12 @@ def identity(channel: str, recipient: Recipient, region: str) -> str:
     if (recipient.address is None) == (recipient.account is None):
         raise InvalidInput("a recipient needs an address or an account, and not both")
     if recipient.account is not None:
-        return _ACCOUNT + checks.name("the account's ID", recipient.account)
+        return of_account(checks.name("the account's ID", recipient.account))
     return addresses.normalise(channel, recipient.address, region)
+
+
+def of_account(id: str) -> str:
+    return _ACCOUNT + id
 
 
 def account_id(identity: str) -> str | None:
@@ -59,23 +63,8 @@ def look_up(connection: sa.Connection, channel: str, identity: str, category: Ca
     return Contact(address, Account(**active[0]._asdict()) if active else None)
 
 
-def save_account(connection: sa.Connection, account: Account, region: str) -> None:
-    row = asdict(account) | {
-        "id": checks.name("the account's ID", account.id),
-        "email": addresses.normalise("email", account.email, region) if account.email else None,
-        "phone": addresses.normalise("sms", account.phone, region) if account.phone else None,
-        "locale": checks.name("the locale", account.locale) if account.locale else None,
-    }
-    if not isinstance(account.active, bool):
-        raise InvalidInput(f"active must be True or False, not {type(account.active).__name__}")
-    upsert = insert(connection, accounts).on_conflict_do_update(index_elements=["id"], set_=row)
-    connection.execute(upsert.values(row))
-
-
-def opt_out(connection: sa.Connection, channel: str, identity: str) -> None:
-    once = insert(connection, opt_outs).on_conflict_do_nothing()
-    connection.execute(once.values(channel=channel, recipient=identity))
-
-
-def opt_in(connection: sa.Connection, channel: str, identity: str) -> None:
-    connection.execute(opt_outs.delete().filter_by(channel=channel, recipient=identity))
+def reachable(connection: sa.Connection, channel: str, after: str | None, limit: int) -> list[str]:
+    """The next active accounts that have an address on this channel."""
+    a = accounts.c
+    query = sa.select(a.id).where(a.active, _ADDRESS[channel].is_not(None), a.id > (after or ""))
+    return list(connection.scalars(query.order_by(a.id).limit(limit)))

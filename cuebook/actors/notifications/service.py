@@ -1,37 +1,59 @@
 """The object that `install` returns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from types import MappingProxyType
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session
 
-from cuebook import Cuebook, InvalidInput
-from cuebook.actors.notifications import audience, checks, directory, store
+from cuebook import Cuebook, InvalidInput, Rate
+from cuebook.actors.notifications import checks, jobs, store
 from cuebook.actors.notifications.channels import CHANNELS, check_channel
 from cuebook.actors.notifications.courier import Courier
-from cuebook.actors.notifications.jobs import DeliveryJobs
-from cuebook.actors.notifications.templates import MAX_BODY, Template, check_subject, render
-from cuebook.actors.notifications.values import (
-    Account,
-    Delivery,
-    InvalidRecipients,
-    Recipient,
-    Submission,
-)
-
-Transaction = Session | sa.Connection
-
-_CHANGED = "already has this notification, with different values: a new key would send it again"
+from cuebook.actors.notifications.intake import Intake, admit
+from cuebook.actors.notifications.orchestration import lane, sweep
+from cuebook.actors.notifications.orchestration.batches import Batches
+from cuebook.actors.notifications.orchestration.callbacks import Callbacks
+from cuebook.actors.notifications.people import People
+from cuebook.actors.notifications.tables import Transaction, notifications
+from cuebook.actors.notifications.templates import render
+from cuebook.actors.notifications.values import Delivery, NotFound, Recipient, Status, Submission
+from cuebook.actors.notifications.wording import Templates
+from cuebook.actors.notifications.workers import Workers
 
 
-class Notifications:
+class Notifications(People):
     """With `session=`, a write commits or rolls back with the caller's own rows."""
 
-    def __init__(self, book: Cuebook, courier: Courier, region: str) -> None:
-        self._book = book
+    CHANNEL_CONCURRENCY = MappingProxyType({n: c.concurrency for n, c in CHANNELS.items()})
+    CHANNEL_LIMITERS = MappingProxyType(
+        {n: Rate(c.per_minute, per=60) for n, c in CHANNELS.items()}
+    )
+    JOB_PRIORITY = jobs.PRIORITY
+    SWEEP_DEFAULTS = MappingProxyType(
+        {"every": sweep.EVERY, "stale_after": sweep.STALE_AFTER, "batch_size": sweep.BATCH_SIZE}
+    )
+    SENDING_STALE = sweep.SENDING_STALE
+
+    def __init__(
+        self,
+        book: Cuebook,
+        courier: Courier,
+        region: str,
+        run_batch: Callable[[str], object] | None,
+        reconcile_handoffs: Callable[[float, int], object] | None,
+        normalise_callback: Callable[[str], object] | None,
+    ) -> None:
+        super().__init__(book, region)
         self._courier = courier
-        self._jobs = DeliveryJobs(book, courier.deliver)
-        self._region = region
+        self._intake = Intake(book, courier, region)
+        self._jobs = jobs.DeliveryJobs(book, courier.deliver)
+        lane.declare(book)
+        self.batches = Batches(book, self._intake, self._jobs, run_batch)
+        self.sweep = sweep.Sweep(book, self._jobs, self.batches, reconcile_handoffs)
+        self.callbacks = Callbacks(book, self._jobs, normalise_callback)
+        self.templates = Templates(book, jinja=courier.render is render)
+        self.workers = Workers(book)
+        self.actors = MappingProxyType(self._jobs.actors)
 
     def notify(
         self,
@@ -40,6 +62,8 @@ class Notifications:
         channel: str = "email",
         subject: str = "",
         body: str = "",
+        html: str | None = None,
+        template: str | None = None,
         category: str = "general",
         urgent: bool = False,
         key: str | None = None,
@@ -50,66 +74,67 @@ class Notifications:
 
         Under a `key` that was used before, only recipients who are new to it are added.
         """
-        check_channel(channel)
-        text = {
-            "category": self._known_category(category),
-            "subject": check_subject(subject),
-            "body": checks.text("the body", body, MAX_BODY["email"]),
-        }
-        key = None if key is None else checks.name("the key", key)
-        template = None
-        if self._courier.render is render:
-            template = Template(subject, body)
-            if not body.strip() or (channel == "email" and not subject.strip()):
-                raise InvalidInput(f"the {'subject' if body.strip() else 'body'} is empty")
-        listed = audience.gather(list(recipients), channel, template, self._region)
-        if listed.problems and not (skip_invalid and listed.entries):
-            raise InvalidRecipients(listed.problems)
-        if not listed.entries:
-            raise InvalidInput("there are no recipients")
-
-        with self._book.transaction(session) as connection:
-            notification_id = store.open_notification(connection, key, **text)
-            stored = store.find_recipients(connection, notification_id, channel, listed.entries)
-            for row in stored:
-                if row.variables != listed.entries[row.recipient].variables:
-                    listed.reject(row.recipient, f"{row.recipient} {_CHANGED}")
-            if listed.problems and not skip_invalid:
-                raise InvalidRecipients(listed.problems)  # the key was known: nothing is written
-
-            ids = {row.recipient: row.id for row in stored}
-            fresh = {who: each.variables for who, each in listed.entries.items() if who not in ids}
-            added = store.add_deliveries(connection, notification_id, channel, bool(urgent), fresh)
-            self._jobs.add(channel, added.values(), urgent)
-            self._jobs.restore(stored)
-
-        ids |= added
-        by_position = {
-            at: ids[who] for who, each in listed.entries.items() for at in each.positions
-        }
-        return Submission(
-            notification_id=notification_id,
-            added=len(added),
-            delivery_ids=dict(sorted(by_position.items())),
-            skipped=dict(sorted(listed.problems.items())),
+        text = {"subject": subject, "body": body, "html": html, "template": template}
+        send = self._intake.check(
+            recipients,
+            session,
+            channel=channel,
+            key=key,
+            skip_invalid=skip_invalid,
+            category=category,
+            **text,
         )
+        with self._book.transaction(session) as connection:
+            admitted = admit(connection, send)
+            self._jobs.add(store.add_deliveries(connection, admitted.fresh, urgent=bool(urgent)))
+            self._jobs.restore(admitted.stored)
+        return admitted.submission
 
-    def enqueue(self, delivery_id: str, *, session: Transaction | None = None) -> str | None:
+    def enqueue(
+        self, delivery_id: str, *, urgent: bool | None = None, session: Transaction | None = None
+    ) -> str | None:
         """Give a delivery its job, reviving a failed one. Return its ID, or None if none is due."""
         with self._book.transaction(session) as connection:
             (row,) = _find(connection, [delivery_id])
-            return self._jobs.revive(row)
+            return self._jobs.revive(row, urgent)
 
     def enqueue_many(
-        self, delivery_ids: Iterable[str], *, session: Transaction | None = None
+        self,
+        delivery_ids: Iterable[str],
+        *,
+        urgent: bool | None = None,
+        session: Transaction | None = None,
     ) -> None:
         """Add jobs in bulk for the deliveries that have none. Failed jobs stay failed."""
         with self._book.transaction(session) as connection:
-            self._jobs.add_missing(_find(connection, list(delivery_ids)))
+            self._jobs.add(_find(connection, list(delivery_ids)), urgent)
 
-    def deliveries(self, notification_id: str) -> list[Delivery]:
+    def delivery(self, delivery_id: str) -> Delivery:
         with self._book.transaction() as connection:
-            return store.list_deliveries(connection, checks.name("the ID", notification_id))
+            (row,) = _find(connection, [delivery_id])
+            return store.list_deliveries(connection, id=row.id)[0]
+
+    def deliveries(
+        self,
+        notification_id: str,
+        *,
+        status: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> list[Delivery]:
+        """By channel and address. For the next page, pass the last one's ID as `after`."""
+        if status not in (None, *Status):
+            raise InvalidInput(f"the status must be one of: {', '.join(Status)}")
+        after = None if after is None else checks.name("after", after)
+        limit = None if limit is None else checks.count("limit", limit)
+        with self._book.transaction() as connection:
+            equal = _of(connection, notification_id) | ({"status": status} if status else {})
+            return store.list_deliveries(connection, after, limit, **equal)
+
+    def progress(self, notification_id: str) -> dict[str, int]:
+        """How many of its deliveries have each status."""
+        with self._book.transaction() as connection:
+            return store.count_deliveries(connection, **_of(connection, notification_id))
 
     def counts(self) -> dict[str, dict[str, int]]:
         """The job counts of each channel's lane."""
@@ -120,38 +145,20 @@ class Notifications:
         check_channel(channel)
         self._courier.routes.require(channel)
 
-    def save_account(self, account: Account, *, session: Transaction | None = None) -> None:
-        """Create or replace an account. Deliveries that are already queued see the change."""
-        with self._book.transaction(session) as connection:
-            directory.save_account(connection, account, self._region)
+    def close(self) -> None:
+        """Close the whole book, workers first: the package has no connections of its own."""
+        self._book.close()
 
-    def opt_out(
-        self, channel: str, recipient: Recipient, *, session: Transaction | None = None
-    ) -> None:
-        check_channel(channel)
-        with self._book.transaction(session) as connection:
-            directory.opt_out(connection, channel, self._identity(channel, recipient))
 
-    def opt_in(
-        self, channel: str, recipient: Recipient, *, session: Transaction | None = None
-    ) -> None:
-        """Undo the `opt_out` of the same address or account."""
-        check_channel(channel)
-        with self._book.transaction(session) as connection:
-            directory.opt_in(connection, channel, self._identity(channel, recipient))
-
-    def _identity(self, channel: str, recipient: Recipient) -> str:
-        return directory.identity(channel, recipient, self._region)
-
-    def _known_category(self, name: str) -> str:
-        if checks.name("the category", name) not in self._courier.categories:
-            choices = ", ".join(sorted(self._courier.categories))
-            raise InvalidInput(f"unknown category {name!r}; the choices are: {choices}")
-        return name
+def _of(connection: sa.Connection, notification_id: str) -> dict[str, str]:
+    id = checks.name("the ID", notification_id)
+    if connection.scalar(sa.select(notifications.c.id).filter_by(id=id)) is None:
+        raise NotFound(f"there is no notification {id!r}")
+    return {"notification_id": id}
 
 
 def _find(connection: sa.Connection, ids: Sequence[str]) -> list[store.Row]:
     rows = store.find_ids(connection, [checks.name("a delivery's ID", id) for id in ids])
     if missing := set(ids) - {row.id for row in rows}:
-        raise InvalidInput(f"there is no delivery {min(missing)!r}")
+        raise NotFound(f"there is no delivery {min(missing)!r}")
     return rows

@@ -1,105 +1,161 @@
-"""Every statement on notifications and deliveries."""
+"""Statements on notifications and deliveries."""
 
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import sqlalchemy as sa
 
 from cuebook import InvalidInput
 from cuebook.actors.notifications import directory
-from cuebook.actors.notifications.tables import deliveries, insert, notifications
-from cuebook.actors.notifications.values import SETTLED, Delivery, Status
+from cuebook.actors.notifications.tables import batches, deliveries, insert, listed, notifications
+from cuebook.actors.notifications.values import SETTLED, BatchStatus, Delivery, Status
 
 Row = sa.Row[*tuple[Any, ...]]
 
-_CHUNK = 1000  # values in one IN list
+CHUNK = 1000  # values in one IN list, and rows in one step of long work
+
+d = deliveries.c
 
 
-def open_notification(connection: sa.Connection, key: str | None, **text: str) -> str:
-    """Create it, or find it by key. Either way it is locked, so two runs add nobody twice."""
-    new_id = str(uuid.uuid4())
+def add_notification(
+    connection: sa.Connection, key: str | None, text: Mapping[str, Any]
+) -> str | None:
+    """None if the key is taken."""
     once = insert(connection, notifications).on_conflict_do_nothing()
-    connection.execute(once.values(id=new_id, key=key, **text))
-    if key is None:
-        return new_id
+    added = once.values(id=str(uuid.uuid4()), key=key, **text).returning(notifications.c.id)
+    return connection.execute(added).scalar()
+
+
+def lock_notification(
+    connection: sa.Connection, key: str | None, text: Mapping[str, Any]
+) -> str | None:
+    """Find it by key, and lock it so that two runs add nobody twice."""
     # FOR NO KEY UPDATE: the foreign key checks of other writers need not wait for it.
     locked = notifications.select().filter_by(key=key).with_for_update(key_share=True)
-    stored = connection.execute(locked).one()
-    if changed := [part for part, value in text.items() if stored._mapping[part] != value]:
+    if key is None or (stored := connection.execute(locked).one_or_none()) is None:
+        return None
+    changed = [part for part, value in text.items() if stored._mapping[part] != value]
+    if parts := sorted({part.replace("texts", "template") for part in changed}):
         raise InvalidInput(
-            f"the key {key!r} already names a send with a different {' and '.join(changed)}: "
+            f"the key {key!r} already names a send with a different {' and '.join(parts)}: "
             "give a new key to send this one"
         )
     return str(stored.id)
 
 
+def _called_off(table: sa.Table) -> sa.ColumnElement[bool]:
+    """A cancelled batch never reached this recipient, so the same send may list them again."""
+    cancelled = sa.exists().where(
+        batches.c.id == table.c.batch_id, batches.c.status == BatchStatus.CANCELLED
+    )
+    return cancelled if table is listed else cancelled & (d.status == Status.CANCELLED)
+
+
+def _of_recipients(
+    table: sa.Table, notification_id: str, people: Collection[tuple[str, str]]
+) -> Iterator[sa.ColumnElement[bool]]:
+    for channel in {channel for channel, _ in people}:
+        for chunk in _chunks([identity for its, identity in people if its == channel]):
+            c = table.c
+            yield sa.and_(
+                c.notification_id == notification_id, c.channel == channel, c.recipient.in_(chunk)
+            )
+
+
 def find_recipients(
-    connection: sa.Connection, notification_id: str, channel: str, identities: Collection[str]
+    connection: sa.Connection,
+    table: sa.Table,
+    notification_id: str,
+    people: Collection[tuple[str, str]],
 ) -> list[Row]:
-    query = deliveries.select().filter_by(notification_id=notification_id, channel=channel)
-    return list(_where_in(connection, query, deliveries.c.recipient, list(identities)))
+    query = table.select().where(~_called_off(table))
+    chunks = _of_recipients(table, notification_id, people)
+    return [row for ours in chunks for row in connection.execute(query.where(ours))]
 
 
-def find_ids(connection: sa.Connection, ids: Collection[str]) -> list[Row]:
-    return list(_where_in(connection, deliveries.select(), deliveries.c.id, list(ids)))
+def make_room(connection: sa.Connection, fresh: Sequence[Mapping[str, Any]]) -> None:
+    """Drop what cancelled batches left of these recipients."""
+    notification_id = fresh[0]["notification_id"]
+    cancelled = batches.select().filter_by(
+        notification_id=notification_id, status=BatchStatus.CANCELLED
+    )
+    if connection.execute(cancelled.limit(1)).first():
+        people = [(row["channel"], row["recipient"]) for row in fresh]
+        for table in listed, deliveries:
+            for ours in _of_recipients(table, notification_id, people):
+                connection.execute(table.delete().where(ours, _called_off(table)))
 
 
-def _where_in(
-    connection: sa.Connection, query: sa.Select[Any], column: sa.Column[str], values: Sequence[str]
-) -> Iterator[Row]:
-    for start in range(0, len(values), _CHUNK):
-        yield from connection.execute(query.where(column.in_(values[start : start + _CHUNK])))
+def find_ids(connection: sa.Connection, ids: Sequence[str]) -> list[Row]:
+    queries = (deliveries.select().where(d.id.in_(chunk)) for chunk in _chunks(ids))
+    return [row for query in queries for row in connection.execute(query)]
+
+
+def _chunks(values: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (values[start : start + CHUNK] for start in range(0, len(values), CHUNK))
 
 
 def add_deliveries(
-    connection: sa.Connection,
-    notification_id: str,
-    channel: str,
-    urgent: bool,
-    variables: Mapping[str, Mapping[str, Any]],
-) -> dict[str, str]:
-    """Take variables by identity, and return the new IDs by identity."""
-    ids = {identity: str(uuid.uuid4()) for identity in variables}
-    shared = {"notification_id": notification_id, "channel": channel, "urgent": urgent}
-    rows = [{"id": ids[who], "recipient": who, "variables": variables[who]} for who in ids]
-    if rows:
-        connection.execute(deliveries.insert().values(status=Status.QUEUED, **shared), rows)
-    return ids
+    connection: sa.Connection, rows: Sequence[Mapping[str, Any]], **shared: object
+) -> list[Row]:
+    """Returns those that were added. Nobody gets a second delivery of one notification."""
+    if not rows:
+        return []
+    make_room(connection, rows)
+    once = insert(connection, deliveries).on_conflict_do_nothing()
+    added = once.returning(*d["id", "channel", "urgent", "status"])
+    values = [{**row, **shared, "status": Status.QUEUED.value} for row in rows]
+    return list(connection.execute(added, values))
 
 
-def list_deliveries(connection: sa.Connection, notification_id: str) -> list[Delivery]:
-    shown = ("id", "channel", "attempts", "error", "provider", "provider_message_id")
-    query = sa.select(*deliveries.c[("recipient", "status", *shown)])
-    query = query.filter_by(notification_id=notification_id)
+def list_deliveries(
+    connection: sa.Connection, after: str | None = None, limit: int | None = None, **equal: str
+) -> list[Delivery]:
+    shown = [field.name for field in fields(Delivery) if field.name in d and field.name != "status"]
+    query = sa.select(*d[("recipient", "status", *shown)]).filter_by(**equal)
+    if after is not None:
+        last = connection.execute(sa.select(d.channel, d.recipient).filter_by(id=after)).first()
+        if last is None:
+            raise InvalidInput("`after` must be the ID of a delivery")
+        query = query.where(sa.tuple_(d.channel, d.recipient) > tuple(last))
+    rows = connection.execute(query.order_by("channel", "recipient").limit(limit))
     return [
         Delivery(
-            notification_id=notification_id,
             account=(account := directory.account_id(recipient)),
             address=None if account else recipient,
             status=Status(status),
             **dict(zip(shown, rest, strict=True)),
         )
-        for recipient, status, *rest in connection.execute(query.order_by("channel", "recipient"))
+        for recipient, status, *rest in rows
     ]
 
 
+def count_deliveries(connection: sa.Connection, **equal: str) -> dict[str, int]:
+    query = sa.select(d.status, sa.func.count()).filter_by(**equal).group_by(d.status)
+    found = {status: count for status, count in connection.execute(query)}
+    return {status.value: found.get(status, 0) for status in Status}
+
+
 def load(connection: sa.Connection, delivery_id: str) -> Row | None:
-    """The delivery with its notification's text."""
-    text = notifications.c["category", "subject", "body"]
-    query = sa.select(deliveries, *text).join(notifications).where(deliveries.c.id == delivery_id)
-    return connection.execute(query).one_or_none()
+    """The delivery with its notification's text and its batch's status."""
+    text = notifications.c["category", "subject", "body", "html", "template", "texts"]
+    query = sa.select(deliveries, *text, batches.c.status.label("batch_status"))
+    query = query.join_from(deliveries, notifications).outerjoin(
+        batches, batches.c.id == d.batch_id
+    )
+    return connection.execute(query.where(d.id == delivery_id)).one_or_none()
 
 
 def move(connection: sa.Connection, delivery_id: str, status: Status, **values: object) -> bool:
-    """The one way in which a status changes. A settled delivery stays as it is."""
+    """How a job changes its delivery's status. A settled delivery stays as it is."""
     if status in SETTLED:
         values["settled_at"] = sa.func.now()
-    unsettled = deliveries.c.status.not_in(sorted(SETTLED))
-    update = deliveries.update().where(deliveries.c.id == delivery_id, unsettled)
+    update = deliveries.update().where(d.id == delivery_id, d.status.not_in(sorted(SETTLED)))
     return connection.execute(update.values(status=status, **values)).rowcount == 1
 
 
 def is_sending(connection: sa.Connection, delivery_id: str) -> bool:
-    query = sa.select(deliveries.c.status).filter_by(id=delivery_id).with_for_update()
+    query = sa.select(d.status).filter_by(id=delivery_id).with_for_update()
     return bool(connection.scalar(query) == Status.SENDING)

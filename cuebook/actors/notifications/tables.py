@@ -1,11 +1,30 @@
 """The package's tables. Times come from the database's clock."""
 
+from datetime import UTC, datetime
+
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.orm import Session
 
 from cuebook.actors.notifications.values import Status
 
+Transaction = Session | sa.Connection
+
 metadata = sa.MetaData()
+
+
+class Moment(sa.TypeDecorator[datetime]):
+    """Always in UTC, because SQLite drops the zone."""
+
+    impl = sa.DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
 
 notifications = sa.Table(
     "cuebook_notifications",
@@ -15,7 +34,10 @@ notifications = sa.Table(
     sa.Column("category", sa.Text, nullable=False),
     sa.Column("subject", sa.Text, nullable=False),
     sa.Column("body", sa.Text, nullable=False),
-    sa.Column("created_at", sa.DateTime(timezone=True), nullable=False, default=sa.func.now()),
+    sa.Column("created_at", Moment, nullable=False, default=sa.func.now()),
+    sa.Column("html", sa.Text),
+    sa.Column("template", sa.Text),
+    sa.Column("texts", sa.JSON(none_as_null=True)),  # the template as it was: see `wording`
     sa.UniqueConstraint("key", name="cuebook_notifications_key"),
 )
 
@@ -38,10 +60,11 @@ deliveries = sa.Table(
     sa.Column("error", sa.Text),
     sa.Column("provider", sa.Text),
     sa.Column("provider_message_id", sa.Text),
-    sa.Column("queued_at", sa.DateTime(timezone=True), default=sa.func.now()),
-    sa.Column("claimed_at", sa.DateTime(timezone=True)),
-    sa.Column("failed_at", sa.DateTime(timezone=True)),
-    sa.Column("settled_at", sa.DateTime(timezone=True)),
+    sa.Column("queued_at", Moment, default=sa.func.now()),
+    sa.Column("claimed_at", Moment),
+    sa.Column("failed_at", Moment),
+    sa.Column("settled_at", Moment),
+    sa.Column("batch_id", sa.Text),
     sa.UniqueConstraint("notification_id", "channel", "recipient", name="cuebook_deliveries_once"),
     sa.CheckConstraint(
         sa.column("status").in_([status.value for status in Status]),
@@ -49,6 +72,7 @@ deliveries = sa.Table(
     ),
     sa.Index("cuebook_deliveries_by_status", "status", "queued_at"),
     sa.Index("cuebook_deliveries_by_message", "provider_message_id"),
+    sa.Index("cuebook_deliveries_by_batch", "batch_id", "id"),
 )
 
 accounts = sa.Table(
@@ -68,8 +92,73 @@ opt_outs = sa.Table(
     metadata,
     sa.Column("channel", sa.Text, primary_key=True),
     sa.Column("recipient", sa.Text, primary_key=True),  # see `identity`
-    sa.Column("created_at", sa.DateTime(timezone=True), nullable=False, default=sa.func.now()),
+    sa.Column("created_at", Moment, nullable=False, default=sa.func.now()),
 )
+
+templates = sa.Table(
+    "cuebook_templates",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("channel", sa.Text, primary_key=True),
+    sa.Column("locale", sa.Text, primary_key=True),
+    sa.Column("subject", sa.Text, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Column("html", sa.Text),
+)
+
+batches = sa.Table(
+    "cuebook_batches",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("notification_id", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("urgent", sa.Boolean, nullable=False),
+    sa.Column("size", sa.Integer),  # null when the audience is every account
+    sa.Column("expanded", sa.Integer, nullable=False, default=0),
+    sa.Column("everyone", sa.JSON(none_as_null=True)),  # that audience's channel and variables
+    sa.Column("last_account", sa.Text),
+    sa.Column("created_at", Moment, nullable=False, default=sa.func.now()),
+    sa.Column("scheduled_at", Moment),
+    sa.Column("started_at", Moment),
+    sa.Column("finished_at", Moment),
+    sa.Index("cuebook_batches_by_status", "status"),
+    sa.Index("cuebook_batches_by_notification", "notification_id"),
+)
+
+# The recipients of a batch that are not deliveries yet. Each has its future delivery's ID.
+listed = sa.Table(
+    "cuebook_batch_recipients",
+    metadata,
+    sa.Column("batch_id", sa.Text, primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("id", sa.Text, nullable=False),
+    sa.Column("notification_id", sa.Text, nullable=False),
+    sa.Column("channel", sa.Text, nullable=False),
+    sa.Column("recipient", sa.Text, nullable=False),
+    sa.Column("variables", sa.JSON, nullable=False),
+    sa.Index(
+        "cuebook_batch_recipients_once", "notification_id", "channel", "recipient", unique=True
+    ),
+)
+
+callbacks = sa.Table(
+    "cuebook_callbacks",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("channel", sa.Text, nullable=False),
+    sa.Column("provider", sa.Text, nullable=False),
+    sa.Column("message_id", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("outcome", sa.Text),
+    sa.Column("reference", sa.Text),
+    sa.Column("error_code", sa.Text),
+    sa.Column("received_at", Moment, nullable=False, default=sa.func.now()),
+    sa.Column("processed_at", Moment),
+)
+
+
+def now(connection: sa.Connection) -> datetime:
+    return connection.execute(sa.select(sa.func.now(type_=Moment))).scalar_one()
 
 
 def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:

@@ -1,4 +1,4 @@
-"""The default renderer: sandboxed Jinja, as plain text. Values are never read as templates."""
+"""The default renderer: sandboxed Jinja. Values are never read as templates."""
 
 import difflib
 import re
@@ -31,22 +31,26 @@ def _printable(value: object) -> object:
 
 _JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined, finalize=_printable)
 _JINJA.globals.clear()  # so that `range` or `dict` is a variable like any other
+_HTML = _JINJA.overlay(autoescape=True)
 
 
 class Template:
-    """A subject and a body. Nothing caches them, so no message text outlives its send."""
+    """One message's text. Nothing caches them, so no message text outlives its send."""
 
-    def __init__(self, subject: str, body: str) -> None:
-        self._source = f"{subject}\n{body}"
+    def __init__(self, subject: str, body: str, html: str | None = None) -> None:
+        self._source = f"{subject}\n{body}\n{html or ''}"
         self._names: dict[str, str] = {}
         self._subject = self._compile("subject", subject)
         self._body = self._compile("body", body)
+        self._html = self._compile("HTML", html, _HTML) if html else None
 
-    def _compile(self, part: str, source: str) -> jinja2.Template:
+    def _compile(
+        self, part: str, source: str, jinja: jinja2.Environment = _JINJA
+    ) -> jinja2.Template:
         try:
-            tree = _JINJA.parse(source)
+            tree = jinja.parse(source)
             self._names |= {name: fold(name) for name in meta.find_undeclared_variables(tree)}
-            return _JINJA.from_string(tree)
+            return jinja.from_string(tree)
         except jinja2.TemplateSyntaxError as error:
             spaced = "end of print statement" in str(error.message)
             hint = "; a name with spaces is written like {{ first_name }}" if spaced else ""
@@ -88,7 +92,11 @@ class Template:
     def render(self, variables: Mapping[str, Any], locale: str) -> Content:
         values = self.select({"locale": locale}) | dict(variables)
         try:
-            return Content(subject=self._subject.render(values), body=self._body.render(values))
+            return Content(
+                subject=self._subject.render(values),
+                body=self._body.render(values),
+                html=self._html.render(values) if self._html else None,
+            )
         except jinja2.TemplateError as error:
             raise InvalidInput(f"the text cannot be filled in: {error}") from None
         except Exception as error:  # its message could quote a value
@@ -113,10 +121,20 @@ def check_content(channel: str, content: Content) -> None:
     )
     if not body.strip():
         raise InvalidInput("the body is empty")
+    if content.html is not None:
+        checks.text("the HTML", content.html, MAX_BODY["email"])
+
+
+def compile_for(channel: str, subject: str, body: str, html: str | None) -> Template:
+    """An SMS has only a body."""
+    if not body.strip() or (channel == "email" and not subject.strip()):
+        raise InvalidInput(f"the {'subject' if body.strip() else 'body'} is empty")
+    return Template(subject, body, html) if channel == "email" else Template("", body)
 
 
 def render(draft: Draft, locale: str) -> Content:
-    return Template(draft.subject, draft.body).render(draft.variables, locale)
+    template = compile_for(draft.channel, draft.subject, draft.body, draft.html)
+    return template.render(draft.variables, locale)
 
 
 def resolve_locale(draft: Draft) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -53,11 +54,12 @@ class Recipient:
     address: str | None = field(default=None, repr=False)
     account: str | None = field(default=None, kw_only=True)
     variables: Mapping[str, Any] = field(default_factory=dict, repr=False, kw_only=True)
+    channel: str | None = field(default=None, kw_only=True)  # if not that of the whole send
 
 
 @dataclass(frozen=True, kw_only=True)
 class Draft:
-    """What `resolve_locale` and `render` work from. `subject` and `body` are as stored."""
+    """What `resolve_locale` and `render` work from. Its text is as stored, not filled in."""
 
     delivery_id: str
     notification_id: str
@@ -68,6 +70,8 @@ class Draft:
     subject: str = field(repr=False)
     body: str = field(repr=False)
     variables: Mapping[str, Any] = field(repr=False)
+    html: str | None = field(default=None, repr=False)
+    template: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -93,16 +97,60 @@ class Delivery:
     error: str | None = field(repr=False)
     provider: str | None
     provider_message_id: str | None
+    batch_id: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Submission:
-    """What `notify` stored. Both mappings are by position in the list of recipients."""
+    """What was stored. Both mappings are by position in the list of recipients."""
 
     notification_id: str
     added: int
     delivery_ids: Mapping[int, str] = field(repr=False)
     skipped: Mapping[int, str] = field(repr=False)
+    batch_id: str | None = None
+
+
+class BatchStatus(StrEnum):
+    SCHEDULED = "scheduled"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    CANCELLED = "cancelled"
+
+
+UNFINISHED = (BatchStatus.SCHEDULED, BatchStatus.RUNNING)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """Once completed, all its deliveries exist. `counts` says what has become of them."""
+
+    id: str
+    notification_id: str
+    status: BatchStatus
+    size: int | None
+    expanded: int
+    counts: Mapping[str, int]
+    created_at: datetime
+    scheduled_at: datetime | None
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text:
+    """A stored template's text for one channel and locale."""
+
+    name: str
+    channel: str
+    locale: str
+    body: str = field(repr=False)
+    subject: str = field(default="", repr=False)
+    html: str | None = field(default=None, repr=False)
+
+
+class NotFound(InvalidInput, LookupError):
+    code = "NOT_FOUND"
 
 
 class InvalidRecipients(InvalidInput):

@@ -1,0 +1,120 @@
+"""Checks a send, and works out who is new to it. `notify` and batches both start here."""
+
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from cuebook import Cuebook, InvalidInput
+from cuebook.actors.notifications import audience, checks, store, wording
+from cuebook.actors.notifications.audience import Audience
+from cuebook.actors.notifications.channels import CHANNELS, check_channel
+from cuebook.actors.notifications.courier import Courier
+from cuebook.actors.notifications.tables import Transaction, deliveries, listed
+from cuebook.actors.notifications.templates import DEFAULT_LOCALE, compile_for, render
+from cuebook.actors.notifications.values import InvalidRecipients, Recipient, Submission
+
+_CHANGED = "already has this notification, with different values: a new key would send it again"
+
+
+@dataclass(frozen=True, repr=False)
+class Send:
+    """Checked as far as it can be without a lock."""
+
+    key: str | None
+    text: dict[str, Any]
+    audience: Audience
+    skip_invalid: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Admission:
+    submission: Submission
+    fresh: list[dict[str, Any]]  # rows for the recipients who are new
+    awaiting: list[store.Row]  # those whom an earlier batch still lists
+    stored: list[store.Row]  # those who have a delivery
+
+
+@dataclass(frozen=True)
+class Intake:
+    book: Cuebook
+    courier: Courier
+    region: str
+
+    def check(
+        self,
+        recipients: Iterable[Recipient],
+        session: Transaction | None,
+        *,
+        channel: str,
+        key: str | None,
+        skip_invalid: bool,
+        **given: Any,
+    ) -> Send:
+        check_channel(channel)
+        key = None if key is None else checks.name("the key", key)
+        text = self._text(session, **given)
+        if not (people := list(recipients)):
+            raise InvalidInput("there are no recipients")
+        templates = {}
+        for used in sorted({audience.channel_for(each, channel) for each in people} & {*CHANNELS}):
+            inline = {DEFAULT_LOCALE: {part: text[part] for part in ("subject", "body", "html")}}
+            sources = inline if text["texts"] is None else text["texts"].get(used)
+            if not sources:
+                raise InvalidInput(f"there is no {used} template called {text['template']!r}")
+            if self.courier.render is render:
+                templates[used] = [compile_for(used, **source) for source in sources.values()]
+        gathered = audience.gather(people, channel, templates, self.region)
+        # Under a key there may be more problems to find, and all are reported at once.
+        if gathered.problems and not (gathered.entries and (skip_invalid or key)):
+            raise InvalidRecipients(gathered.problems)
+        return Send(key, text, gathered, skip_invalid)
+
+    def _text(
+        self, session: Transaction | None, *, category: str, template: str | None, **source: Any
+    ) -> dict[str, Any]:
+        if checks.name("the category", category) not in self.courier.categories:
+            choices = ", ".join(sorted(self.courier.categories))
+            raise InvalidInput(f"unknown category {category!r}; the choices are: {choices}")
+        source, texts = wording.check_source(**source), None
+        if template is not None:
+            if any(source.values()):
+                raise InvalidInput("give a template or a text, not both")
+            with self.book.transaction(session) as connection:
+                texts = wording.read_texts(connection, checks.name("the template's name", template))
+        return {"category": category, **source, "template": template, "texts": texts}
+
+
+def admit(connection: sa.Connection, send: Send) -> Admission:
+    """Lock the notification and sort its recipients. A refusal leaves nothing written."""
+    people, awaiting, stored = send.audience, [], []
+    if known := store.lock_notification(connection, send.key, send.text):
+        # In the order that expansion moves them, so that nobody is missed on the way.
+        awaiting = store.find_recipients(connection, listed, known, people.entries)
+        stored = store.find_recipients(connection, deliveries, known, people.entries)
+    ids = {}
+    for row in *awaiting, *stored:
+        ids[who := (row.channel, row.recipient)] = row.id
+        if who in people.entries and row.variables != people.entries[who].variables:
+            people.reject(who, _CHANGED)
+    if people.problems and not send.skip_invalid:
+        raise InvalidRecipients(people.problems)
+    if known is None and not (known := store.add_notification(connection, send.key, send.text)):
+        return admit(connection, send)  # another run took the key just now
+
+    fresh, by_position = [], {}
+    for (channel, identity), entry in people.entries.items():
+        if (id := ids.get((channel, identity))) is None:
+            id = str(uuid.uuid4())
+            row_of = {"id": id, "notification_id": known, "channel": channel}
+            fresh.append({**row_of, "recipient": identity, "variables": entry.variables})
+        by_position |= dict.fromkeys(entry.positions, id)
+    submission = Submission(
+        notification_id=known,
+        added=len(fresh),
+        delivery_ids=dict(sorted(by_position.items())),
+        skipped=dict(sorted(people.problems.items())),
+    )
+    return Admission(submission, fresh, awaiting, stored)

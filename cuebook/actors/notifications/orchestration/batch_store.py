@@ -1,0 +1,70 @@
+"""Statements on batches, and on the recipients that they list."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+import sqlalchemy as sa
+
+from cuebook.actors.notifications import checks, store
+from cuebook.actors.notifications.store import CHUNK, Row
+from cuebook.actors.notifications.tables import batches, listed
+from cuebook.actors.notifications.values import UNFINISHED, Batch, BatchStatus, NotFound
+
+b = batches.c
+
+
+def add(connection: sa.Connection, recipients: Sequence[Mapping[str, Any]], **values: Any) -> str:
+    id = str(uuid.uuid4())
+    connection.execute(batches.insert().values(id=id, status=BatchStatus.SCHEDULED, **values))
+    for start in range(0, len(recipients), CHUNK):
+        store.make_room(connection, chunk := recipients[start : start + CHUNK])
+        rows = [{**row, "batch_id": id, "position": n} for n, row in enumerate(chunk, start)]
+        connection.execute(listed.insert(), rows)
+    return id
+
+
+def find(connection: sa.Connection, id: str, *, lock: bool = False) -> Row:
+    query = batches.select().filter_by(id=checks.name("a batch's ID", id))
+    if (row := connection.execute(query.with_for_update() if lock else query).first()) is None:
+        raise NotFound(f"there is no batch {id!r}")
+    return row
+
+
+def newest_first(
+    connection: sa.Connection, limit: int, before: str | None = None, **equal: str
+) -> list[Row]:
+    query = batches.select().filter_by(**equal).order_by(b.created_at.desc(), b.id.desc())
+    if before is not None:
+        last = batches.alias()
+        place = sa.select(last.c.created_at, last.c.id).filter_by(id=find(connection, before).id)
+        query = query.where(sa.tuple_(b.created_at, b.id) < place.scalar_subquery())
+    return list(connection.execute(query.limit(limit)))
+
+
+def describe(connection: sa.Connection, row: Row) -> Batch:
+    values = {field.name: row._mapping.get(field.name) for field in fields(Batch)}
+    counts = store.count_deliveries(connection, batch_id=row.id)
+    return Batch(**values | {"status": BatchStatus(row.status), "counts": counts})
+
+
+def start(connection: sa.Connection, id: str) -> bool:
+    """False if it has been completed or cancelled."""
+    began = sa.func.coalesce(b.started_at, sa.func.now())
+    return _move(connection, id, UNFINISHED, status=BatchStatus.RUNNING, started_at=began)
+
+
+def complete(connection: sa.Connection, id: str) -> None:
+    _move(connection, id, UNFINISHED, status=BatchStatus.COMPLETED, finished_at=sa.func.now())
+
+
+def cancel(connection: sa.Connection, id: str) -> None:
+    """A completed batch too, since its deliveries may still be waiting."""
+    allowed = (*UNFINISHED, BatchStatus.COMPLETED)
+    _move(connection, id, allowed, status=BatchStatus.CANCELLED, finished_at=sa.func.now())
+
+
+def _move(connection: sa.Connection, id: str, allowed: Sequence[str], **values: object) -> bool:
+    update = batches.update().where(b.id == id, b.status.in_(allowed))
+    return connection.execute(update.values(values)).rowcount == 1

@@ -1,0 +1,112 @@
+"""`notifications.callbacks`: providers' reports, stored on arrival and applied by a job."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, fields
+from datetime import timedelta
+from hashlib import sha256
+
+import sqlalchemy as sa
+
+from cuebook import Cuebook, CuebookError, InvalidInput, Keep, Retry, Snooze, WrongState
+from cuebook.actors.notifications import checks
+from cuebook.actors.notifications.bookkeeping import SEND
+from cuebook.actors.notifications.channels import check_channel
+from cuebook.actors.notifications.jobs import DeliveryJobs
+from cuebook.actors.notifications.orchestration import outcomes
+from cuebook.actors.notifications.orchestration.lane import LANE
+from cuebook.actors.notifications.store import Row
+from cuebook.actors.notifications.tables import Transaction, callbacks, insert, now
+from cuebook.actors.notifications.values import NotFound
+from cuebook.providers.reports import DeliveryReport
+
+BACKOFF = 10
+PATIENCE = timedelta(minutes=30)
+SEND_IN_FLIGHT = 5  # seconds until another look
+
+
+class Unmatched(CuebookError):
+    """A report can beat the record of its own send, so it is tried again."""
+
+    code = "CALLBACK_UNMATCHED"
+
+
+class Callbacks:
+    def __init__(
+        self, book: Cuebook, jobs: DeliveryJobs, normalise: Callable[[str], object] | None
+    ) -> None:
+        self._book, self._jobs, self._normalise = book, jobs, normalise or self.normalise
+        self.actor = book.actor(
+            self._work,
+            actor_name="normalise-notification-callback",
+            queue_name=LANE,
+            retry=Retry(attempts=9, backoff=BACKOFF),
+            keep_completed=Keep(count=0),
+            keep_failed=Keep(count=0),
+        )
+
+    def receive(
+        self, report: DeliveryReport, *, channel: str = "sms", session: Transaction | None = None
+    ) -> str:
+        """Store a report and enqueue its ID, in one transaction. A repeat gets the same ID."""
+        check_channel(channel)
+        if report.outcome not in (None, *outcomes.STATUS):
+            raise InvalidInput("a report's outcome must be sent, delivered, failed or None")
+        values = {
+            name: value if value is None else checks.text(f"a report's {name}", value, 500)
+            for name, value in asdict(report).items()
+        }
+        identity = [channel, report.provider, report.message_id, report.status]
+        id = sha256(json.dumps(identity).encode()).hexdigest()[:32]
+        with self._book.transaction(session) as connection:
+            once = insert(connection, callbacks).on_conflict_do_nothing()
+            connection.execute(once.values(id=id, channel=channel, **values))
+            if _find(connection, id).processed_at is None:
+                key = f"notification-callback-{id}"
+                self.actor.send_with_options(args=(id,), key=key, revive=True)
+        return id
+
+    def get(self, event_id: str) -> DeliveryReport:
+        with self._book.transaction() as connection:
+            row = _find(connection, event_id)._mapping
+        return DeliveryReport(**{field.name: row[field.name] for field in fields(DeliveryReport)})
+
+    def normalise(self, event_id: str) -> None:
+        """The default work of a callback's job. It raises when it wants to be run again."""
+        with self._book.transaction() as connection:
+            event = _find(connection, event_id)
+            if event.processed_at or event.outcome is None:
+                return
+            delivery = outcomes.lock_delivery(connection, event)
+            if delivery is None:
+                if now(connection) - event.received_at < PATIENCE:
+                    raise Unmatched(f"no delivery has this {event.provider} message yet")
+                return
+            outcomes.advance(connection, delivery, event)
+        # Apart, because a worker locks a delivery before its job and an operator after it.
+        self._settle_send(delivery, event)
+
+    def _settle_send(self, delivery: Row, event: Row) -> None:
+        """The provider has the message, so a job that doubts it need not be held."""
+        job = self._book.jobs.find(self._jobs.actors[delivery.channel], delivery.id)
+        if job and (send := job.effects.get(SEND)) and send.state == "unknown":
+            receipt = {"provider": event.provider, "message_id": event.message_id}
+            try:
+                self._book.jobs.resolve(
+                    job.id, SEND, happened=True, result=receipt, by="a provider's callback"
+                )
+            except WrongState:
+                raise Snooze(SEND_IN_FLIGHT) from None
+
+    def _work(self, event_id: str) -> None:
+        self._normalise(event_id)
+        with self._book.transaction() as connection:
+            fresh = callbacks.update().filter_by(id=event_id, processed_at=None)
+            connection.execute(fresh.values(processed_at=sa.func.now()))
+
+
+def _find(connection: sa.Connection, id: str) -> Row:
+    query = callbacks.select().filter_by(id=checks.name("a callback's ID", id))
+    if (row := connection.execute(query).first()) is None:
+        raise NotFound(f"there is no callback {id!r}")
+    return row

@@ -1,0 +1,82 @@
+"""Long work on a batch, a chunk to a transaction, so that it can stop anywhere and go on."""
+
+import time
+import uuid
+from typing import Any
+
+import sqlalchemy as sa
+
+from cuebook import Cuebook
+from cuebook.actors.notifications import directory, store
+from cuebook.actors.notifications.jobs import DeliveryJobs
+from cuebook.actors.notifications.orchestration import batch_store
+from cuebook.actors.notifications.store import CHUNK, Row
+from cuebook.actors.notifications.tables import batches, deliveries, listed
+from cuebook.actors.notifications.values import Status
+
+_SQLITE_REST = 0.03  # it has one writer, and others only poll for their turn
+
+Chunk = list[dict[str, Any]]
+
+
+def expand(book: Cuebook, jobs: DeliveryJobs, batch_id: str) -> None:
+    """Each chunk's deliveries and jobs commit with the batch's place, under the batch's lock."""
+    while True:
+        with book.transaction() as connection:
+            batch = batch_store.find(connection, batch_id, lock=True)
+            if not batch_store.start(connection, batch_id):
+                return None
+            chunk = (_next_accounts if batch.everyone else _next_listed)(connection, batch)
+            jobs.add(
+                store.add_deliveries(connection, chunk, batch_id=batch_id, urgent=batch.urgent)
+            )
+            _update(connection, batch, expanded=batch.expanded + len(chunk))
+            if len(chunk) < CHUNK:
+                return batch_store.complete(connection, batch_id)
+        _rest(book)
+
+
+def _next_listed(connection: sa.Connection, batch: Row) -> Chunk:
+    first = listed.c.position < batch.expanded + CHUNK
+    taken = listed.delete().filter_by(batch_id=batch.id).where(first).returning(listed)
+    rows = sorted(connection.execute(taken), key=lambda row: row.position)
+    return [
+        {name: row._mapping[name] for name in row._fields if name in deliveries.c} for row in rows
+    ]
+
+
+def _next_accounts(connection: sa.Connection, batch: Row) -> Chunk:
+    ids = directory.reachable(connection, batch.everyone["channel"], batch.last_account, CHUNK)
+    if ids:
+        _update(connection, batch, last_account=ids[-1])
+    shared = {"notification_id": batch.notification_id, **batch.everyone}
+    return [
+        {"id": str(uuid.uuid4()), "recipient": directory.of_account(id), **shared} for id in ids
+    ]
+
+
+def _update(connection: sa.Connection, batch: Row, **values: object) -> None:
+    connection.execute(batches.update().filter_by(id=batch.id).values(values))
+
+
+def clear(book: Cuebook, jobs: DeliveryJobs, batch_id: str) -> None:
+    """Take a cancelled batch's jobs out of the lanes, where each would use up a rate's turn."""
+    d, last = deliveries.c, ""
+    queued = sa.select(d.id, d.channel).filter_by(batch_id=batch_id, status=Status.QUEUED)
+    while True:
+        with book.transaction() as connection:
+            rows = connection.execute(queued.where(d.id > last).order_by(d.id).limit(CHUNK)).all()
+            if not rows:
+                connection.execute(listed.delete().filter_by(batch_id=batch_id))
+                return
+            jobs.withdraw(rows)
+            # A job that could not be withdrawn reads the batch's status, and stops by itself.
+            ours = d.id.in_([row.id for row in rows]), d.status == Status.QUEUED, jobs.lacking()
+            connection.execute(deliveries.update().where(*ours).values(status=Status.CANCELLED))
+        last = rows[-1].id
+        _rest(book)
+
+
+def _rest(book: Cuebook) -> None:
+    if book.engine.name == "sqlite":
+        time.sleep(_SQLITE_REST)

@@ -1,0 +1,16 @@
+"""It has no rate limit, so that batches and recovery never wait on a channel's."""
+
+from cuebook import Cuebook, Keep, Retry
+
+LANE = "notification-orchestration"
+
+
+def declare(book: Cuebook) -> None:
+    book.lane(
+        LANE,
+        concurrency=2,
+        retry=Retry(attempts=5, backoff=1),
+        drain=5,
+        keep_completed=Keep(count=500),
+        keep_failed=Keep(count=5000, age=7 * 86400),
+    )

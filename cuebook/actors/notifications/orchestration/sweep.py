@@ -1,0 +1,128 @@
+"""`notifications.sweep`: finds work that has no job, and gives it one again."""
+
+import logging
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+
+import sqlalchemy as sa
+
+from cuebook import Cuebook, InvalidInput, State
+from cuebook.actors.notifications import checks
+from cuebook.actors.notifications.jobs import DeliveryJobs
+from cuebook.actors.notifications.orchestration.batches import KEY, Batches
+from cuebook.actors.notifications.orchestration.lane import LANE
+from cuebook.actors.notifications.store import Row
+from cuebook.actors.notifications.tables import batches, deliveries, now
+from cuebook.actors.notifications.values import UNFINISHED, BatchStatus, Status
+
+EVERY, STALE_AFTER, BATCH_SIZE = 60, 900, 200
+SENDING_STALE = 60
+
+_NAME = "reconcile-notification-handoffs"
+_FIRST = "startup-notification-reconciliation"
+_A_YEAR = 365 * 86400
+
+logger = logging.getLogger("cuebook.notifications")
+
+
+class Sweep:
+    def __init__(
+        self,
+        book: Cuebook,
+        jobs: DeliveryJobs,
+        batches: Batches,
+        run: Callable[[float, int], object] | None,
+    ) -> None:
+        self._book, self._jobs, self._batches, self._run = book, jobs, batches, run or self.run
+        self.actor = book.actor(
+            self._work, actor_name=_NAME, queue_name=LANE, every=EVERY, run_now=True
+        )
+
+    def schedule(
+        self,
+        *,
+        every: float | timedelta = EVERY,
+        stale_after: float | timedelta = STALE_AFTER,
+        batch_size: int = BATCH_SIZE,
+    ) -> None:
+        """Sweep at once, and from now on with these settings."""
+        args = _seconds(stale_after), checks.count("batch_size", batch_size)
+        self._book.schedule(_NAME, self.actor, every=every, args=args)
+        with self._book.transaction():
+            earlier = self._book.jobs.find(self.actor, _FIRST)
+            if earlier and earlier.state in (State.COMPLETED, State.FAILED, State.CANCELLED):
+                self._book.jobs.remove(earlier.id, reason="the sweep is scheduled anew")
+            self.actor.send_with_options(args=args, key=_FIRST)
+
+    def unschedule(self) -> bool:
+        """Say whether there was a schedule. A sweep that is already queued still runs."""
+        return self._book.unschedule(_NAME)
+
+    def run(
+        self, stale_after: float | timedelta = STALE_AFTER, batch_size: int = BATCH_SIZE
+    ) -> dict[str, int]:
+        """The default work of the sweep's job. Counts the deliveries and batches handed over."""
+        stale, limit = (
+            timedelta(seconds=_seconds(stale_after)),
+            checks.count("batch_size", batch_size),
+        )
+        handed = {"deliveries": 0, "batches": 0}
+        for row in self._take_deliveries(stale, limit):
+            handed["deliveries"] += _hand_over("delivery", row.id, partial(self._jobs.revive, row))
+        for row in self._stale_batches(stale, limit):
+            enqueue = partial(self._batches.enqueue, row.id, row.scheduled_at)
+            handed["batches"] += _hand_over("batch", row.id, enqueue)
+        return handed
+
+    def _work(self, stale_after: float = STALE_AFTER, batch_size: int = BATCH_SIZE) -> None:
+        self._run(stale_after, batch_size)
+
+    def _take_deliveries(self, stale: timedelta, limit: int) -> list[Row]:
+        """Those with a job are left out, however long the rate limit has kept them waiting."""
+        d = deliveries.c
+        with self._book.transaction() as connection:
+            moment = now(connection)
+            abandoned = d.claimed_at <= moment - timedelta(seconds=SENDING_STALE)
+            query = sa.select(*d["id", "channel", "urgent", "status"]).where(
+                (d.status == Status.QUEUED) | ((d.status == Status.SENDING) & abandoned),
+                d.queued_at.is_(None) | (d.queued_at <= moment - stale),
+                self._jobs.lacking(),
+            )
+            query = query.order_by(d.queued_at.asc().nulls_first()).limit(limit)
+            rows = list(connection.execute(query.with_for_update(skip_locked=True, of=deliveries)))
+            taken = deliveries.update().where(d.id.in_([row.id for row in rows]))
+            connection.execute(taken.values(queued_at=moment))
+        return rows
+
+    def _stale_batches(self, stale: timedelta, limit: int) -> list[Row]:
+        b = batches.c
+        with self._book.transaction() as connection:
+            cutoff = now(connection) - stale
+            overdue = b.scheduled_at.is_(None) | (b.scheduled_at <= cutoff)
+            query = sa.select(b.id, b.scheduled_at).where(
+                b.status.in_(UNFINISHED),
+                sa.func.coalesce(b.started_at, b.created_at) <= cutoff,
+                (b.status == BatchStatus.RUNNING) | overdue,
+                ~self._book.jobs.unfinished(self._batches.actor, KEY + b.id),
+            )
+            return list(connection.execute(query.order_by(b.created_at).limit(limit)))
+
+
+def _hand_over(kind: str, id: str, enqueue: Callable[[], object]) -> bool:
+    try:
+        return enqueue() is not None
+    except Exception as error:  # the others must still get their turn
+        logger.warning("could not enqueue %s %s again: %s", kind, id, type(error).__name__)
+        return False
+
+
+def _seconds(value: object) -> float:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if (
+        isinstance(seconds, bool)
+        or not isinstance(seconds, int | float)
+        or not 0 <= seconds <= _A_YEAR
+    ):
+        raise InvalidInput("stale_after must be seconds or a timedelta, from 0 up to a year")
+    return seconds

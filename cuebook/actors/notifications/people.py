@@ -1,0 +1,91 @@
+"""The part of `Notifications` that manages accounts and opt-outs."""
+
+from dataclasses import asdict, replace
+
+from cuebook import Cuebook, InvalidInput
+from cuebook.actors.notifications import addresses, checks, directory
+from cuebook.actors.notifications.channels import check_channel
+from cuebook.actors.notifications.tables import Transaction, accounts, insert, opt_outs
+from cuebook.actors.notifications.values import Account, NotFound, Recipient
+
+
+class People:
+    """A list's next page starts `after` the last entry of the one before."""
+
+    def __init__(self, book: Cuebook, region: str) -> None:
+        self._book = book
+        self._region = region
+
+    def save_account(self, account: Account, *, session: Transaction | None = None) -> Account:
+        """Create or replace it, and return it as stored. Queued deliveries see the change."""
+        if not isinstance(account.active, bool):
+            raise InvalidInput(f"active must be True or False, not {type(account.active).__name__}")
+        account = replace(
+            account,
+            id=_id(account.id),
+            email=self._address("email", account.email),
+            phone=self._address("sms", account.phone),
+            locale=checks.name("the locale", account.locale) if account.locale else None,
+        )
+        with self._book.transaction(session) as connection:
+            row = insert(connection, accounts).values(asdict(account))
+            connection.execute(row.on_conflict_do_update(None, ["id"], set_=asdict(account)))
+        return account
+
+    def account(self, id: str) -> Account:
+        with self._book.transaction() as connection:
+            if row := connection.execute(accounts.select().filter_by(id=_id(id))).first():
+                return Account(**row._asdict())
+        raise NotFound("there is no such account")
+
+    def accounts(self, *, after: str | None = None, limit: int = 100) -> list[Account]:
+        query = accounts.select().where(accounts.c.id > (_id(after) if after else ""))
+        query = query.order_by(accounts.c.id).limit(checks.count("limit", limit))
+        with self._book.transaction() as connection:
+            return [Account(**row._asdict()) for row in connection.execute(query)]
+
+    def remove_account(self, id: str, *, session: Transaction | None = None) -> bool:
+        """Its opt-outs stay, in case the ID comes back."""
+        with self._book.transaction(session) as connection:
+            return bool(connection.execute(accounts.delete().filter_by(id=_id(id))).rowcount)
+
+    def opt_out(
+        self, channel: str, recipient: Recipient, *, session: Transaction | None = None
+    ) -> None:
+        row = self._opt_out(channel, recipient)
+        with self._book.transaction(session) as connection:
+            connection.execute(insert(connection, opt_outs).values(row).on_conflict_do_nothing())
+
+    def opt_in(
+        self, channel: str, recipient: Recipient, *, session: Transaction | None = None
+    ) -> None:
+        """Undo the `opt_out` of the same address or account."""
+        row = self._opt_out(channel, recipient)
+        with self._book.transaction(session) as connection:
+            connection.execute(opt_outs.delete().filter_by(**row))
+
+    def opt_outs(
+        self, channel: str, *, after: Recipient | None = None, limit: int = 100
+    ) -> list[Recipient]:
+        check_channel(channel)
+        who = opt_outs.c.recipient
+        last = self._opt_out(channel, after)["recipient"] if after else ""
+        query = opt_outs.select().with_only_columns(who).filter_by(channel=channel)
+        query = query.where(who > last).order_by(who).limit(checks.count("limit", limit))
+        with self._book.transaction() as connection:
+            found = [(each, directory.account_id(each)) for each in connection.scalars(query)]
+        return [Recipient(account=id) if id else Recipient(address) for address, id in found]
+
+    def _opt_out(self, channel: str, recipient: Recipient) -> dict[str, str]:
+        check_channel(channel)
+        return {
+            "channel": channel,
+            "recipient": directory.identity(channel, recipient, self._region),
+        }
+
+    def _address(self, channel: str, address: str | None) -> str | None:
+        return addresses.normalise(channel, address, self._region) if address else None
+
+
+def _id(id: object) -> str:
+    return checks.name("the account's ID", id)

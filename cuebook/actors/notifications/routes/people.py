@@ -1,0 +1,48 @@
+"""Stored recipients, which Python calls accounts, and opt-outs."""
+
+from fastapi import APIRouter
+
+from cuebook.actors.notifications.routes.shapes import Channel, Contact, OptOut
+from cuebook.actors.notifications.service import Notifications
+from cuebook.actors.notifications.values import Account, Recipient
+
+
+def add_routes(api: APIRouter, notifications: Notifications) -> None:
+    @api.get("/recipients")
+    def list_recipients(after: str | None = None, limit: int = 100) -> list[Account]:
+        return notifications.accounts(after=after, limit=limit)
+
+    @api.put("/recipients/{id:path}")
+    def save_recipient(id: str, contact: Contact) -> Account:
+        return notifications.save_account(Account(id, **dict(contact)))
+
+    @api.get("/recipients/{id:path}")
+    def read_recipient(id: str) -> Account:
+        return notifications.account(id)
+
+    @api.delete("/recipients/{id:path}", status_code=204)
+    def remove_recipient(id: str) -> None:
+        notifications.remove_account(id)
+
+    @api.get("/opt-outs")
+    def list_opt_outs(
+        channel: Channel,
+        after_address: str | None = None,
+        after_account: str | None = None,
+        limit: int = 100,
+    ) -> list[OptOut]:
+        paging = after_address or after_account
+        after = Recipient(after_address, account=after_account) if paging else None
+        return [
+            OptOut(channel=channel, address=each.address, account=each.account)
+            for each in notifications.opt_outs(channel, after=after, limit=limit)
+        ]
+
+    # Both are POSTs, so that an address travels in a body and stays out of proxies' logs.
+    @api.post("/opt-outs", status_code=204)
+    def opt_out(who: OptOut) -> None:
+        notifications.opt_out(who.channel, who.recipient())
+
+    @api.post("/opt-ins", status_code=204)
+    def opt_in(who: OptOut) -> None:
+        notifications.opt_in(who.channel, who.recipient())

@@ -1,0 +1,70 @@
+"""The bodies of requests. A misspelt field is refused, not ignored."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool
+
+from cuebook.actors.notifications.values import Recipient
+
+MAX_DIRECT = 1000
+MAX_LISTED = 100_000
+
+Channel = Literal["email", "sms"]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Somebody(Body):
+    """An address, or the ID of a stored recipient."""
+
+    address: str | None = None
+    account: str | None = None
+
+
+class OptOut(Somebody):
+    channel: Channel
+
+    def recipient(self) -> Recipient:
+        return Recipient(self.address, account=self.account)
+
+
+class Addressee(Somebody):
+    channel: Channel | None = None
+    variables: dict[str, Any] = {}
+
+
+class Wording(Body):
+    subject: str = ""
+    body: str = ""
+    html: str | None = None
+
+
+class Message(Wording):
+    channel: Channel = "email"
+    template: str | None = None
+    category: str = "general"
+    urgent: StrictBool = False
+    key: str | None = None
+    skip_invalid: StrictBool = False
+
+
+class NewNotification(Message):
+    recipients: Annotated[list[Addressee], Field(max_length=MAX_DIRECT, fail_fast=True)]
+
+
+class NewBatch(Message):
+    """It goes to `recipients`, or to the `audience` of all active accounts."""
+
+    recipients: Annotated[list[Addressee], Field(max_length=MAX_LISTED, fail_fast=True)] = []
+    audience: Literal["accounts"] | None = None
+    variables: dict[str, Any] = {}
+    at: AwareDatetime | None = None
+
+
+class Contact(Body):
+    email: str | None = None
+    phone: str | None = None
+    locale: str | None = None
+    active: StrictBool = True

@@ -1,0 +1,29 @@
+"""Stored templates."""
+
+from fastapi import APIRouter
+
+from cuebook.actors.notifications.routes.shapes import Channel, Wording
+from cuebook.actors.notifications.service import Notifications
+from cuebook.actors.notifications.values import NotFound, Text
+
+
+def add_routes(api: APIRouter, notifications: Notifications) -> None:
+    templates = notifications.templates
+
+    @api.get("/templates")
+    def list_templates() -> list[Text]:
+        return templates.list()
+
+    @api.get("/templates/{name}")
+    def read_template(name: str) -> list[Text]:
+        if texts := templates.list(name):
+            return texts
+        raise NotFound(f"there is no template {name!r}")
+
+    @api.put("/templates/{name}/{channel}/{locale}")
+    def save_template(name: str, channel: Channel, locale: str, wording: Wording) -> Text:
+        return templates.save(Text(name=name, channel=channel, locale=locale, **dict(wording)))
+
+    @api.delete("/templates/{name}/{channel}/{locale}", status_code=204)
+    def remove_template(name: str, channel: Channel, locale: str) -> None:
+        templates.remove(name, channel, locale)

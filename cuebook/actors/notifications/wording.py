@@ -1,0 +1,96 @@
+"""Stored templates: a text for each channel and locale, under one name."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from cuebook import Cuebook, InvalidInput
+from cuebook.actors.notifications import checks
+from cuebook.actors.notifications.channels import check_channel
+from cuebook.actors.notifications.tables import Transaction, insert, templates
+from cuebook.actors.notifications.templates import (
+    DEFAULT_LOCALE,
+    MAX_BODY,
+    check_subject,
+    compile_for,
+)
+from cuebook.actors.notifications.values import Text
+
+Source = dict[str, Any]  # subject, body and html
+Texts = dict[str, dict[str, Source]]  # by channel, then by locale
+
+
+class Templates:
+    """A notification copies its template, so a later change does not reach it."""
+
+    def __init__(self, book: Cuebook, *, jinja: bool) -> None:
+        self._book = book
+        self._jinja = jinja
+
+    def save(self, text: Text, *, session: Transaction | None = None) -> Text:
+        """Create or replace it. It comes back with its locale as stored, such as `ar-sa`."""
+        text = replace(text, **_key(text.name, text.channel, text.locale))
+        source = check_source(text.subject, text.body, text.html)
+        if self._jinja:
+            compile_for(text.channel, **source)
+        with self._book.transaction(session) as connection:
+            row = insert(connection, templates).values(asdict(text))
+            connection.execute(row.on_conflict_do_update(None, templates.primary_key, set_=source))
+        return text
+
+    def remove(
+        self, name: str, channel: str, locale: str, *, session: Transaction | None = None
+    ) -> bool:
+        delete = templates.delete().filter_by(**_key(name, channel, locale))
+        with self._book.transaction(session) as connection:
+            return bool(connection.execute(delete).rowcount)
+
+    def list(self, name: str | None = None, *, session: Transaction | None = None) -> list[Text]:
+        query = templates.select().order_by(*templates.primary_key)
+        if name is not None:
+            query = query.filter_by(name=checks.name("the template's name", name))
+        with self._book.transaction(session) as connection:
+            return [Text(**row._asdict()) for row in connection.execute(query)]
+
+
+def check_source(subject: str, body: str, html: str | None) -> Source:
+    return {
+        "subject": check_subject(subject),
+        "body": checks.text("the body", body, MAX_BODY["email"]),
+        "html": None if html is None else checks.text("the HTML", html, MAX_BODY["email"]),
+    }
+
+
+def read_texts(connection: sa.Connection, name: str) -> Texts:
+    texts: Texts = {}
+    for row in connection.execute(templates.select().filter_by(name=name)):
+        source = {"subject": row.subject, "body": row.body, "html": row.html}
+        texts.setdefault(row.channel, {})[row.locale] = source
+    return texts
+
+
+def nearest(by_locale: Mapping[str, Source], locale: str) -> Source:
+    """`ar-SA`, else `ar`, else any Arabic; then the same for English; else the first there is."""
+    for wanted in _plain(locale), DEFAULT_LOCALE:
+        language = wanted.partition("-")[0]
+        related = sorted(each for each in by_locale if each.partition("-")[0] == language)
+        if found := [each for each in (wanted, *related) if each in by_locale]:
+            return by_locale[found[0]]
+    return by_locale[min(by_locale)]
+
+
+def _plain(locale: str) -> str:
+    return locale.strip().lower().replace("_", "-")
+
+
+def _key(name: str, channel: str, locale: str) -> dict[str, Any]:
+    check_channel(channel)
+    locale = _plain(checks.name("the locale", locale))
+    if not re.fullmatch(r"[a-z]{2,3}(-[a-z0-9]{1,8})*", locale):
+        raise InvalidInput("the locale must be a language tag, such as en or ar-SA")
+    if not re.fullmatch(r"\w[\w.-]*", checks.name("the template's name", name)):
+        raise InvalidInput("a template's name has only letters, digits, dots, dashes and _")
+    return {"name": name, "channel": channel, "locale": locale}

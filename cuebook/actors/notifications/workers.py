@@ -1,0 +1,35 @@
+"""`notifications.workers`: the package's lanes, worked inside the host's own process."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from cuebook import Cuebook
+from cuebook.actors.notifications.channels import CHANNELS
+from cuebook.actors.notifications.orchestration.lane import LANE
+
+
+class Workers:
+    """Starting what already runs returns the running worker."""
+
+    def __init__(self, book: Cuebook) -> None:
+        self._channels = {name: book.worker([each.lane]) for name, each in CHANNELS.items()}
+        self._orchestration = book.worker([LANE])
+
+    def start_channels(self) -> dict[str, Any]:
+        """Both, by channel, or neither."""
+        try:
+            return {name: worker.start() for name, worker in self._channels.items()}
+        except BaseException:
+            self.stop_channels()
+            raise
+
+    def stop_channels(self) -> None:
+        """The two drain at the same time."""
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(lambda worker: worker.stop(), self._channels.values()))
+
+    def start_orchestration(self) -> Any:
+        return self._orchestration.start()
+
+    def stop_orchestration(self) -> None:
+        self._orchestration.stop()

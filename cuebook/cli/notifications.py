@@ -1,0 +1,68 @@
+"""`cuebook notifications`: show and stop batches."""
+
+from dataclasses import asdict
+
+import click
+
+from cuebook import ConfigurationError, Cuebook
+from cuebook.actors.notifications import Batch, Notifications
+from cuebook.cli.loading import app_option, load_book
+from cuebook.cli.tables import print_json, print_table
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group()
+def notifications() -> None:
+    """Show or cancel the batches that `cuebook notify` and the API have stored."""
+
+
+@notifications.command()
+@click.argument("batch", required=False)
+@click.option("--limit", type=click.IntRange(1, 10_000), default=20, show_default=True)
+@_json_option
+@app_option
+def status(batch: str | None, limit: int, as_json: bool, app: str | None) -> None:
+    """Show one batch, or the newest, with what has become of their deliveries."""
+    batches = _load(app).batches
+    _show(batches.list(limit=limit) if batch is None else batches.get(batch), as_json)
+
+
+@notifications.command()
+@click.argument("batch")
+@_json_option
+@app_option
+def cancel(batch: str, as_json: bool, app: str | None) -> None:
+    """Stop whatever a batch has not sent yet."""
+    _show(_load(app).batches.cancel(batch), as_json)
+
+
+def installed(book: Cuebook) -> Notifications:
+    if "notifications" not in book.packages:
+        raise ConfigurationError(
+            "this app has no notifications: call cuebook.actors.notifications.install(book) in it"
+        )
+    package: Notifications = book.packages["notifications"]
+    return package
+
+
+def _load(app: str | None) -> Notifications:
+    book = load_book(app)
+    click.get_current_context().call_on_close(book.close)
+    return installed(book)
+
+
+def _show(found: Batch | list[Batch], as_json: bool) -> None:
+    if as_json:
+        print_json(asdict(found) if isinstance(found, Batch) else list(map(asdict, found)))
+    elif not found:
+        click.echo("There are no batches.")
+    else:
+        rows = map(_row, [found] if isinstance(found, Batch) else found)
+        print_table(["batch", "status", "due", "recipients", "deliveries"], rows)
+
+
+def _row(batch: Batch) -> list[object]:
+    counts = ", ".join(f"{count:,} {status}" for status, count in batch.counts.items() if count)
+    due, size = batch.scheduled_at or batch.created_at, batch.size or "all accounts"
+    return [batch.id, batch.status, due, size, counts or None]

@@ -1,0 +1,53 @@
+"""Whether a callback really comes from its provider. With no secret set, none does."""
+
+import hmac
+from base64 import b64encode
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from cuebook import ConfigurationError
+from cuebook.providers.configure import Read, public_url, secret
+from cuebook.providers.twilio import CALLBACK_PATH
+
+_SHORTEST_SECRET = 24
+
+
+class Callers:
+    def __init__(self, read: Read) -> None:
+        self._public_url = public_url(read)
+        self._twilio = secret(read, "CUEBOOK_TWILIO_AUTH_TOKEN")
+        self._unifonic = secret(read, name := "CUEBOOK_UNIFONIC_WEBHOOK_SECRET")
+        production = (read("CUEBOOK_ENV") or "").lower() == "production"
+        if self._unifonic and production and len(self._unifonic) < _SHORTEST_SECRET:
+            raise ConfigurationError(f"{name} needs {_SHORTEST_SECRET} characters in production")
+
+    def is_twilio(self, query: str, form: Iterable[tuple[str, str]], signature: str) -> bool:
+        """The URL comes from the settings, since proxies change the request's own."""
+        if not (self._twilio and self._public_url):
+            return False
+        fields = "".join(name + value for name, value in sorted(set(form)))
+        rest = CALLBACK_PATH + (f"?{query}" if query else "") + fields
+        return any(
+            _same(twilio_signature(self._twilio, base + rest), signature)
+            for base in _with_and_without_port(self._public_url)
+        )
+
+    def is_unifonic(self, given: str) -> bool:
+        """Unifonic signs nothing, so the secret is part of the URL."""
+        return self._unifonic is not None and _same(self._unifonic, given)
+
+
+def twilio_signature(token: str, signed: str) -> str:
+    return b64encode(hmac.digest(token.encode(), signed.encode(), "sha1")).decode()
+
+
+def _with_and_without_port(url: str) -> list[str]:
+    """Twilio signs either, and its own SDK accepts both."""
+    parts = urlsplit(url)
+    host = parts.netloc.removesuffix(f":{parts.port}")
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return [parts._replace(netloc=netloc).geturl() for netloc in (host, f"{host}:{port}")]
+
+
+def _same(ours: str, theirs: str) -> bool:
+    return hmac.compare_digest(ours.encode(), theirs.encode(errors="replace"))

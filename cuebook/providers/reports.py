@@ -1,0 +1,92 @@
+"""What SMS providers post back about a message, read into one shape. No address is kept."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import parse_qsl
+
+from cuebook import InvalidInput
+
+Outcome = Literal["sent", "delivered", "failed"]
+
+_MOST_FIELDS = 1000
+_TWILIO: dict[str, Outcome] = {
+    **dict.fromkeys(("accepted", "scheduled", "queued", "sending", "sent"), "sent"),
+    **dict.fromkeys(("delivered", "read"), "delivered"),
+    **dict.fromkeys(("undelivered", "failed", "canceled"), "failed"),
+}
+_UNIFONIC: dict[str, Outcome] = {
+    **dict.fromkeys(("queued", "sent", "acceptd", "enroute"), "sent"),
+    **dict.fromkeys(("delivrd", "delivered"), "delivered"),
+    **dict.fromkeys(("undeliv", "undelivered", "undeliverable", "failed"), "failed"),
+    **dict.fromkeys(("rejectd", "rejected", "expired", "deleted"), "failed"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeliveryReport:
+    """`status` is the provider's word, and `outcome` its meaning, if that is known."""
+
+    provider: str
+    message_id: str
+    status: str
+    outcome: Outcome | None
+    reference: str | None = None
+    error_code: str | None = None
+
+
+def read_form(body: bytes) -> list[tuple[str, str]]:
+    try:
+        return parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=_MOST_FIELDS)
+    except ValueError:
+        raise InvalidInput(f"the body is not a UTF-8 form of up to {_MOST_FIELDS} fields") from None
+
+
+def twilio_report(form: Mapping[str, str], reference: str | None) -> DeliveryReport:
+    status = _required(form, "MessageStatus").lower()
+    return DeliveryReport(
+        provider="twilio",
+        message_id=_required(form, "MessageSid"),
+        status=status,
+        outcome=_TWILIO.get(status),
+        reference=_word(reference),
+        error_code=_word(form.get("ErrorCode")),
+    )
+
+
+def unifonic_report(body: bytes) -> DeliveryReport | None:
+    """Either of Unifonic's shapes. None for an event that is not about a delivery."""
+    try:
+        event = json.loads(body) if body.lstrip()[:1] in b"{[" else dict(read_form(body))
+    except (ValueError, RecursionError):
+        raise InvalidInput("the body is neither JSON nor a form") from None
+    if not isinstance(event, dict):
+        raise InvalidInput("the body is not a JSON object")
+    if event.get("eventName", "dlr") != "dlr":
+        return None
+    if isinstance(fields := event.get("body"), dict):
+        names = "messageId", "finalStatus", "correlationId"
+    else:
+        fields, names = event, ("MessageID", "DLR", "CorrelationID")
+    message_id, status = _required(fields, names[0]), _required(fields, names[1]).lower()
+    return DeliveryReport(
+        provider="unifonic",
+        message_id=message_id,
+        status=status,
+        outcome=_UNIFONIC.get(status),
+        reference=_word(fields.get(names[2])),
+        error_code=_word(fields.get("errorCode")),
+    )
+
+
+def _word(value: object) -> str | None:
+    fits = type(value) in (str, int) and re.fullmatch(r"[\w .:-]{1,100}", str(value), re.ASCII)
+    return str(value) if fits else None
+
+
+def _required(fields: Mapping[str, object], name: str) -> str:
+    if (word := _word(fields.get(name))) is None:
+        raise InvalidInput(f"the report's {name} is missing, or is not a short, plain word")
+    return word

@@ -1,0 +1,57 @@
+"""Posts delivery reports as the SMS providers do, but only ever to loopback."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urldefrag
+
+import httpx
+
+from cuebook.providers.callers import twilio_signature
+from cuebook.providers.configure import SANDBOX_SECRET
+from cuebook.providers.network import is_loopback
+from cuebook.sandbox.state import Accepted
+
+_UNIFONIC_WORDS = {"delivered": "DELIVRD", "undelivered": "UNDELIV"}
+
+
+class Reporter:
+    """Reports leave as soon as a message is taken, so they can beat the reply to its send."""
+
+    def __init__(self, statuses: Sequence[str], unifonic_url: str | None) -> None:
+        self._statuses = statuses
+        self._unifonic_url = unifonic_url  # a setting of the account there
+
+    def twilio(self, message: Accepted, callback: str | None) -> None:
+        url = urldefrag(callback or "").url
+
+        def request(status: str) -> dict[str, Any]:
+            form = {"MessageSid": message.message_id, "MessageStatus": status, "To": message.to}
+            signed = url + "".join(name + form[name] for name in sorted(form))
+            signature = twilio_signature(SANDBOX_SECRET, signed)
+            return {"data": form, "headers": {"X-Twilio-Signature": signature}}
+
+        _post_each(url, self._statuses, request)
+
+    def unifonic(self, message: Accepted) -> None:
+        def request(status: str) -> dict[str, Any]:
+            body = {"messageId": message.message_id, "correlationId": message.reference}
+            body["finalStatus"] = _UNIFONIC_WORDS[status]
+            return {"json": {"eventName": "dlr", "productName": "sms", "body": body}}
+
+        _post_each(self._unifonic_url, [s for s in self._statuses if s in _UNIFONIC_WORDS], request)
+
+
+def _post_each(
+    url: str | None, statuses: Sequence[str], request: Callable[[str], dict[str, Any]]
+) -> None:
+    def post(url: str) -> None:
+        with suppress(httpx.HTTPError, httpx.InvalidURL):
+            if is_loopback(httpx.URL(url).host):
+                with httpx.Client(trust_env=False, timeout=15) as client:
+                    for status in statuses:
+                        client.post(url, **request(status))
+
+    if url:
+        threading.Thread(target=post, args=(url,), name="sandbox-report", daemon=True).start()
