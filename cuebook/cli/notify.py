@@ -77,7 +77,7 @@ def notify(
         click.echo(f"What was sent is remembered in {book.engine.url.database}.", err=True)
     if warning:
         click.echo(f"Warning: {warning}", err=True)
-    notifications.batches._start_due(report.notification_id)
+    notifications.batches.run_due(report.notification_id)
     report.refresh(notifications)
     finished = deliver(book, notifications, report) if run else True
     report.show(as_json, ran=run)

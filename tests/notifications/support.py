@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
 from cuebook.actors import notifications
 from cuebook.actors.notifications import Recipient
@@ -13,6 +14,14 @@ from tests.support.waiting import eventually
 SARA = Recipient("sara@example.com", variables={"name": "Sara"})
 OMAR = Recipient("omar@example.com", variables={"name": "Omar"})
 TEXT = {"subject": "News", "body": "Hello {{ name }}"}
+
+
+def people(count):
+    return [Recipient(f"p{n}@example.com", variables={"name": f"P{n}"}) for n in range(count)]
+
+
+def ago(**span):
+    return datetime.now(UTC) - timedelta(**span)
 
 
 class Host:
@@ -43,6 +52,18 @@ class Host:
     def unfinished(self):
         lanes = self.notifications.counts().values()
         return sum(lane["waiting"] + lane["delayed"] + lane["active"] for lane in lanes)
+
+    def batch(self, recipients=(SARA, OMAR), **options):
+        return self.notifications.batches.add(recipients, **{**TEXT, **options})
+
+    def orchestrate(self):
+        with self.book.worker(["notification-orchestration"]) as worker:
+            eventually(lambda: worker.is_idle)
+
+    def change(self, table, id=None, **values):
+        update = table.update() if id is None else table.update().filter_by(id=id)
+        with self.book.transaction() as connection:
+            connection.execute(update.values(values))
 
     def work(self, stored):
         """Run every job to its end, and return the deliveries in order of address."""

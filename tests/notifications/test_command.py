@@ -186,6 +186,27 @@ def test_comparing_a_cell_with_a_number_says_how(notify):
     assert "amount|int" in result.stderr
 
 
+def test_a_scheduled_send_can_be_seen_cancelled_and_sent_at_another_time(
+    notify, sandbox, new_book, monkeypatch
+):
+    monkeypatch.setattr("cuebook.cli.notifications.load_book", new_book)
+
+    def batches(*arguments):
+        return CliRunner().invoke(main, ["notifications", *arguments], catch_exceptions=False)
+
+    assert "no time zone" in notify(PEOPLE, *TEXT, "--at", "2999-01-01 09:00").stderr
+    report = json.loads(notify(PEOPLE, *TEXT, "--at", "2999-01-01T09:00+03:00", "--json").stdout)
+    assert (report["counts"]["scheduled"], report["deliveries"]) == (2, [])
+    assert "scheduled  2999-01-01T06:00:00Z  2" in batches("status").stdout
+    assert "cancel it" in notify(PEOPLE, *TEXT, "--run").stderr
+    assert "there is no batch" in batches("cancel", "absent").stderr
+    cancelled = json.loads(batches("cancel", report["batch_id"], "--json").stdout)
+    assert cancelled["status"] == "cancelled"
+
+    assert notify(PEOPLE, *TEXT, "--at", "2s", "--run").stdout.endswith("2 sent.\n")
+    assert ("2 sent" in batches("status").stdout, len(sandbox.accepted())) == (True, 2)
+
+
 def test_waiting_for_a_paused_lane_is_said(notify, new_book, sandbox, monkeypatch):
     lanes, say = new_book().lanes, Console.print
     lanes.pause("notification-email")

@@ -1,5 +1,6 @@
 """What becomes of a delivery, with the host's own `send`."""
 
+import gc
 import threading
 
 import pytest
@@ -217,6 +218,39 @@ def test_the_default_renderer_knows_the_locale_and_keeps_values_as_text(sqlite_b
     person = Recipient(account="7", variables={"name": "<b>{{ 7 * 7 }}</b>"})
     host.work(host.notify(person, body="{{ locale }} {{ name }}"))
     assert [(call.body, call.html) for call in host.calls] == [("ar <b>{{ 7 * 7 }}</b>", None)]
+
+
+def test_the_packages_own_workers_start_once_and_stop(sqlite_book):
+    host = Host(sqlite_book)
+    workers = host.notifications.workers
+    assert workers.start_channels() == workers.start_channels()
+    assert workers.start_orchestration() is workers.start_orchestration()
+    host.batch()
+    eventually(lambda: host.notifications.counts()["email"]["completed"] == 2)
+    workers.stop_channels()
+    workers.stop_orchestration()
+    assert not [thread for thread in threading.enumerate() if thread.name == "cuebook-report"]
+
+
+def test_no_address_or_text_stays_in_memory_after_a_send(sqlite_book):
+    def is_kept(*parts):
+        gc.collect()
+        held = (each for holder in gc.get_objects() for each in _within(holder))
+        return any("".join(parts) in each for each in held if isinstance(each, str))
+
+    def _within(holder):
+        for each in gc.get_referents(holder):  # a dict or tuple of strings alone is not tracked
+            yield from gc.get_referents(each) if type(each) in (dict, tuple) else [each]
+
+    host = Host(sqlite_book, send=lambda channel, message: None)
+    with sqlite_book.worker():
+        someone = Recipient("".join(["for", "get@example.com"]), variables={"name": "x"})
+        host.notify(someone, body="".join(["For", "getme {{ name }}"]))
+        assert is_kept("for", "get@")
+        del someone
+        eventually(lambda: host.notifications.counts()["email"]["completed"])
+        assert not is_kept("for", "get@")
+        assert not is_kept("For", "getme")
 
 
 def test_an_actor_can_notify_inside_its_own_transaction(book):

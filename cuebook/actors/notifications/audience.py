@@ -79,7 +79,7 @@ def _variables(
     # Other columns are none of this message's business, so they are not stored.
     used = {name: value for each in templates for name, value in each.select(values).items()}
     if len(templates) > 1:
-        used |= {"locale": value for name, value in values.items() if fold(str(name)) == "locale"}
+        used["locale"] = next((values[name] for name in values if fold(str(name)) == "locale"), "")
     used = checks.variables(used)
     used = {name: value for name, value in used.items() if value or fold(name) != "locale"}
     for template in templates:

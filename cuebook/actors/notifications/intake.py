@@ -104,7 +104,8 @@ def admit(connection: sa.Connection, send: Send) -> Admission:
     if known is None and not (known := store.add_notification(connection, send.key, send.text)):
         return admit(connection, send)  # another run took the key just now
 
-    fresh, by_position = [], {}
+    fresh = []
+    by_position: dict[int, str] = {}
     for (channel, identity), entry in people.entries.items():
         if (id := ids.get((channel, identity))) is None:
             id = str(uuid.uuid4())

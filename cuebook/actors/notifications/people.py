@@ -29,7 +29,9 @@ class People:
         )
         with self._book.transaction(session) as connection:
             row = insert(connection, accounts).values(asdict(account))
-            connection.execute(row.on_conflict_do_update(None, ["id"], set_=asdict(account)))
+            connection.execute(
+                row.on_conflict_do_update(index_elements=["id"], set_=asdict(account))
+            )
         return account
 
     def account(self, id: str) -> Account:

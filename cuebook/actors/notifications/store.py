@@ -134,7 +134,7 @@ def list_deliveries(
 
 def count_deliveries(connection: sa.Connection, **equal: str) -> dict[str, int]:
     query = sa.select(d.status, sa.func.count()).filter_by(**equal).group_by(d.status)
-    found = {status: count for status, count in connection.execute(query)}
+    found = dict(connection.execute(query).all())
     return {status.value: found.get(status, 0) for status in Status}
 
 

@@ -38,7 +38,9 @@ class Templates:
             compile_for(text.channel, **source)
         with self._book.transaction(session) as connection:
             row = insert(connection, templates).values(asdict(text))
-            connection.execute(row.on_conflict_do_update(None, templates.primary_key, set_=source))
+            connection.execute(
+                row.on_conflict_do_update(index_elements=templates.primary_key, set_=source)
+            )
         return text
 
     def remove(

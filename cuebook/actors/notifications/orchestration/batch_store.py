@@ -44,9 +44,10 @@ def newest_first(
 
 
 def describe(connection: sa.Connection, row: Row) -> Batch:
-    values = {field.name: row._mapping.get(field.name) for field in fields(Batch)}
-    counts = store.count_deliveries(connection, batch_id=row.id)
-    return Batch(**values | {"status": BatchStatus(row.status), "counts": counts})
+    values: dict[str, Any] = {field.name: row._mapping.get(field.name) for field in fields(Batch)}
+    values["status"] = BatchStatus(row.status)
+    values["counts"] = store.count_deliveries(connection, batch_id=row.id)
+    return Batch(**values)
 
 
 def start(connection: sa.Connection, id: str) -> bool:

@@ -128,7 +128,7 @@ class Batches:
         self, batch_id: str, run_at: datetime | None = None, *, session: Transaction | None = None
     ) -> str | None:
         """Give a batch its job, reviving a failed one. Return its ID, or None if none is due."""
-        when = {} if run_at is None else {"run_at": checks.moment("run_at", run_at)}
+        when: dict[str, Any] = {"run_at": checks.moment("run_at", run_at)} if run_at else {}
         with self._book.transaction(session) as connection:
             if batch_store.find(connection, batch_id).status not in UNFINISHED:
                 return None
@@ -149,8 +149,8 @@ class Batches:
         """The default work of a batch's job. Any number may run it at once."""
         expansion.expand(self._book, self._jobs, batch_id)
 
-    def _start_due(self, notification_id: str) -> None:
-        """Spares `cuebook notify` the wait for a worker, unless the host has its own `run`."""
+    def run_due(self, notification_id: str) -> None:
+        """Expand a notification's due batches here and now, unless the host has replaced `run`."""
         with self._book.transaction() as connection:
             rows = batch_store.newest_first(connection, 100, notification_id=notification_id)
             due = [

@@ -1,0 +1,84 @@
+"""The web server, the scheduler and workers as processes, with the sandbox's providers."""
+
+import subprocess
+from collections import Counter
+from contextlib import ExitStack, suppress
+
+import httpx
+import pytest
+import redis
+
+from cuebook.sandbox import Sandbox
+from tests.notifications.support import ago, environment, run, running
+from tests.support.backends import only
+from tests.support.ports import free_port
+from tests.support.waiting import eventually
+
+APP = """
+from cuebook.actors.notifications import channels, courier
+channels.LEASE = courier.SEND_DEADLINE = 3
+from cuebook.app import book
+"""
+EMAILS = [f"person{n}@example.com" for n in range(30)]
+PHONES = [f"+9665000000{n:02}" for n in range(30)]
+
+
+@only("postgres+redis")
+@pytest.mark.parametrize("provider", ["twilio", "unifonic"])
+def test_a_scheduled_batch_arrives_through_a_kill_a_flush_and_odd_callbacks(
+    backend, tmp_path, provider
+):
+    (tmp_path / "quick.py").write_text(APP)
+    port, log = free_port(), tmp_path / "log"
+    url = f"http://127.0.0.1:{port}"
+    out_of_order = ("delivered", "sent", "delivered")
+    with ExitStack() as stack:
+        webhook = f"{url}/webhooks/unifonic/hush-hush"
+        sandbox = stack.enter_context(Sandbox(reports=out_of_order, unifonic_webhook=webhook))
+        env = environment(backend.environment, sandbox.environment())
+        env |= {"CUEBOOK_APP": "quick", "CUEBOOK_API_TOKEN": "token", "CUEBOOK_PUBLIC_URL": url}
+        env |= {"CUEBOOK_SMS_PROVIDER": provider, "CUEBOOK_UNIFONIC_WEBHOOK_SECRET": "hush-hush"}
+        env |= {f"CUEBOOK_LANE_NOTIFICATION_{name}_RATE": "off" for name in ("EMAIL", "SMS")}
+        output = {"stdout": stack.enter_context(log.open("w")), "stderr": subprocess.STDOUT}
+
+        def start(*command):
+            process = running("-m", "cuebook", *command, env=env, cwd=tmp_path, **output)
+            return stack.enter_context(process)
+
+        def is_up():
+            with suppress(httpx.TransportError):
+                return api.get("/healthz").is_success
+
+        assert run("-m", "cuebook", "migrate", env=env, cwd=tmp_path).returncode == 0
+        api = stack.enter_context(
+            httpx.Client(base_url=url, headers={"Authorization": "Bearer token"})
+        )
+        start("serve", "--port", port)
+        start("scheduler", "--port", free_port())
+        doomed = start("worker")
+        eventually(is_up, timeout=60)
+
+        # This message is taken and reported on, but its sender never hears the reply.
+        sandbox.fail(provider, "hang", to=PHONES[3])
+        recipients = [{"address": each} for each in EMAILS]
+        recipients += [{"address": each, "channel": "sms"} for each in PHONES]
+        batch = {"recipients": recipients, "subject": "News", "body": "Private words"}
+        sent = api.post("/api/batches", json={**batch, "at": ago(seconds=-2).isoformat()}).json()
+        status = f"/api/batches/{sent['batch_id']}"
+
+        eventually(lambda: PHONES[3] in [m.to for m in sandbox.accepted()], timeout=60)
+        doomed.kill()
+        with redis.Redis.from_url(backend.redis_url) as cache:
+            kept = [(key, cache.dump(key)) for key in cache.scan_iter()]
+            cache.flushdb()
+        start("worker")
+        wanted = {("sent", 30), ("delivered", 30)}
+        eventually(lambda: api.get(status).json()["counts"].items() >= wanted, timeout=80)
+
+    taken = Counter(message.to for message in sandbox.accepted())
+    assert [taken[phone] for phone in PHONES] == [1] * 30
+    # An email that was in flight at the kill is sent again, since SMTP reports nothing back.
+    assert all(taken[email] for email in EMAILS)
+    assert sum(taken[email] for email in EMAILS) <= 30 + 10
+    for private in "@example.com", "9665000000", "Private words", "hush-hush":
+        assert private not in log.read_text() + str(kept)
