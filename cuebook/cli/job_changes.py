@@ -22,6 +22,8 @@ from cuebook.operations.bulk import BulkChange
 
 COMMANDS: list[click.Command] = []
 
+_LINE_EVERY = 1000  # jobs, where there is no terminal for a progress bar
+
 
 def _changing(function: Command) -> None:
     dry_run = click.option("--dry-run", is_flag=True, help="Count, and change nothing.")
@@ -105,6 +107,9 @@ def _run(
         ) as progress:
             for size in bulk.batches():
                 progress.update(size)
+                done = bulk.changed + bulk.refused
+                if hidden and done // _LINE_EVERY > (done - size) // _LINE_EVERY:
+                    click.echo(f"{done} of {bulk.matched}", err=True)
     finally:  # what was committed before an outage or a Ctrl-C is still reported
         _report(bulk, as_json)
     if bulk.refused:

@@ -16,6 +16,7 @@ from cuebook.model.records import JobRecord
 from cuebook.operations.jobs import MAX_PAGE
 from cuebook.operations.reports import GROUPINGS, group_jobs, job_report
 from cuebook.persistence import queries
+from cuebook.persistence.controls import last_action
 
 T = TypeVar("T")
 
@@ -60,13 +61,22 @@ def show(book: Cuebook, wanted: JobFilter, limit: int, as_json: bool) -> None:
     """Show jobs in full: arguments, attempts, effects and operators' actions."""
     records = _read(book, wanted, max(limit, len(wanted.ids)))
     if missing := set(wanted.ids) - {record.id for record in records}:
-        raise JobNotFound(f"there is no job {min(missing)}, or the filters leave it out")
+        raise JobNotFound(_why_missing(book, min(missing)))
     if as_json:
         reports = [job_report(record) for record in records]
         print_json(reports[0] if len(wanted.ids) == 1 else reports)
         return
     for record in records:
         _print_job(record)
+
+
+def _why_missing(book: Cuebook, id: str) -> str:
+    with book.transaction() as connection:
+        last = last_action(connection, id)
+    if last is None:
+        return f"there is no job {id}, or the filters leave it out"
+    done = f"{last.action} by {last.by} at {plain(last.at)}: {last.reason or 'no reason given'}"
+    return plain(f"job {id} is gone; the last action on it was {done}")
 
 
 def _read(book: Cuebook, wanted: JobFilter, limit: int) -> list[JobRecord]:

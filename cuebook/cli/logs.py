@@ -19,5 +19,6 @@ def configure_logs(default_level: str = "info") -> None:
     handler.setFormatter(log_formatter(variables))
     if not logging.getLogger().handlers:
         logging.basicConfig(handlers=[handler], level=level.upper())
+        logging.captureWarnings(True)
         route_structlog()
         quieten_libraries("alembic", "dramatiq", "httpcore", "httpx")

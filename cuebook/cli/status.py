@@ -29,6 +29,7 @@ def status(app: str | None, as_json: bool) -> None:
             for name, each in report["schedules"].items()
         ],
     )
+    print_section("Declared, but unscheduled", ["schedule"], [[n] for n in report["unscheduled"]])
     unserved = [list(each.values()) for each in report["unserved"]]
     print_section("No live worker can run these", ["lane", "actor", "waiting"], unserved)
 

@@ -26,6 +26,8 @@ MAX_PROCESSES = 256
 def worker(app: str | None, lanes: str | None, burst: bool, processes: int | None) -> None:
     """Run jobs until SIGTERM or SIGINT."""
     names = [name.strip() for name in lanes.split(",") if name.strip()] if lanes else None
+    if lanes is not None and not names:
+        raise click.UsageError("--lanes names no lane")
     if processes is None:
         _work(app, names, burst, None)
     else:

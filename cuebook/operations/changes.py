@@ -18,7 +18,7 @@ def retry(job: LockedJob, repeat_unknown: bool, priority: int | None) -> None:
     elif held_on := [d.name for d in job.unknown if d.if_unknown is IfUnknown.HOLD]:
         raise WrongState(
             f"effect {held_on[0]!r} of job {job.id} may have happened;"
-            " resolve it, or retry with repeat_unknown to risk a second call"
+            " resolve it, or retry with repeat_unknown (--repeat-unknown) to risk a second call"
         )
     if job.state is State.WAITING:
         job.wait_until(min(job.run_at, job.now))

@@ -9,9 +9,9 @@ from cuebook.model.catalog import Catalog
 from cuebook.model.records import to_datetime
 from cuebook.persistence import queries
 from cuebook.persistence.backlog import Backlog, oldest_due, read_backlog
-from cuebook.persistence.controls import LaneControl, last_lane_action, read_lane_controls
+from cuebook.persistence.controls import LaneControl, last_action, read_lane_controls
 from cuebook.persistence.ledger import Ledger
-from cuebook.persistence.schedules import Cursor, read_cursors
+from cuebook.persistence.schedules import Cursor, read_cursors, switched_off
 from cuebook.persistence.workers import live_workers
 
 
@@ -23,6 +23,7 @@ def read_status(ledger: Ledger) -> dict[str, Any]:
             "lanes": _lanes(connection, ledger.catalog, backlog),
             "workers": [asdict(worker) for worker in workers],
             "schedules": {cursor.schedule.name: _schedule(cursor) for cursor in cursors},
+            "unscheduled": switched_off(connection, ledger.catalog.schedules),
             "unserved": [
                 {"lane": due.lane, "actor": due.actor, "waiting": due.jobs}
                 for due in backlog
@@ -38,7 +39,7 @@ def _lanes(connection: sa.Connection, catalog: Catalog, backlog: list[Backlog]) 
         control = controls.get(name, LaneControl())
         lane = catalog.lanes.get(name)  # None for a lane that this application lacks
         rate = control.rate_in_force(lane.rate if lane else None)
-        action = None if control == LaneControl() else last_lane_action(connection, name)
+        action = None if control == LaneControl() else last_action(connection, name)
         lanes[name] = {
             **counts.get(name, queries.no_counts()),
             "oldest_due_seconds": oldest_due(backlog, name),

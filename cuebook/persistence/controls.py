@@ -51,8 +51,9 @@ def read_lane_controls(connection: sa.Connection) -> dict[str, LaneControl]:
     }
 
 
-def last_lane_action(connection: sa.Connection, lane: str) -> ActionRecord | None:
-    query = actions.select().where(actions.c.job.is_(None), actions.c.subject == lane)
+def last_action(connection: sa.Connection, subject: str) -> ActionRecord | None:
+    """On a lane, or on a job that is gone."""
+    query = actions.select().where(actions.c.job.is_(None), actions.c.subject == subject)
     row = connection.execute(query.order_by(actions.c.number.desc()).limit(1)).first()
     if row is None:
         return None

@@ -61,6 +61,11 @@ def remove(connection: sa.Connection, name: str, *, for_good: bool) -> bool:
     return bool(connection.execute(change.where(c.name == name, c.next_at.is_not(None))).rowcount)
 
 
+def switched_off(connection: sa.Connection, declared: Collection[str]) -> list[str]:
+    query = sa.select(c.name).where(c.next_at.is_(None), c.name.in_(declared))
+    return list(connection.scalars(query.order_by(c.name)))
+
+
 def read_cursors(connection: sa.Connection, declared: Collection[str]) -> list[Cursor]:
     """All but those that only another version of the application declares."""
     return [_cursor(row) for row in connection.execute(_current(declared).order_by(c.name))]

@@ -64,11 +64,11 @@ def test_expansion_goes_on_after_a_failure_and_beside_another_run(book, monkeypa
     def fail_in_the_third(*arguments, **options):
         chunks.append(add(*arguments, **options))
         if len(chunks) == 3:
-            raise OSError
+            raise OSError("disk")
         return chunks[-1]
 
     monkeypatch.setattr(store, "add_deliveries", fail_in_the_third)
-    with pytest.raises(OSError):
+    with pytest.raises(OSError, match="disk"):
         host.notifications.batches.run(stored.batch_id)
     assert (len(host.deliveries(stored)), host.unfinished()) == (8, 8)
     with ThreadPoolExecutor() as threads:

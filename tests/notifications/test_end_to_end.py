@@ -68,7 +68,7 @@ def test_a_scheduled_batch_arrives_through_a_kill_a_flush_and_odd_callbacks(
 
         eventually(lambda: PHONES[3] in [m.to for m in sandbox.accepted()], timeout=60)
         doomed.kill()
-        with redis.Redis.from_url(backend.redis_url) as cache:
+        with redis.Redis.from_url(env["CUEBOOK_REDIS_URL"]) as cache:
             kept = [(key, cache.dump(key)) for key in cache.scan_iter()]
             cache.flushdb()
         start("worker")

@@ -8,8 +8,6 @@ from cuebook.operations.status import read_status
 from tests.notifications.support import OMAR, SARA, Host, ago, people
 from tests.support.backends import only
 
-pytestmark = only("sqlite", "postgres")
-
 
 def strand(host, stored, **values):
     host.book.jobs.withdraw("deliver-email", stored.delivery_ids.values())
@@ -23,6 +21,7 @@ def read(host):
         return {row.id: row._asdict() for row in connection.execute(tables.deliveries.select())}
 
 
+@only("sqlite", "postgres")
 def test_which_deliveries_are_handed_over_and_what_is_touched(book):
     host = Host(book)
     due = [
@@ -45,6 +44,7 @@ def test_which_deliveries_are_handed_over_and_what_is_touched(book):
     assert changed == {(stored.delivery_ids[0], "queued_at") for stored in due}
 
 
+@only("sqlite", "postgres")
 def test_deliveries_that_only_wait_crowd_nobody_out(book):
     host = Host(book)
     host.notify(*people(250))
@@ -52,9 +52,10 @@ def test_deliveries_that_only_wait_crowd_nobody_out(book):
     stranded = strand(host, host.notify(SARA, OMAR))
     assert host.notifications.sweep.run(batch_size=1)["deliveries"] == 1
     assert host.notifications.sweep.run()["deliveries"] == 1
-    assert host.job(stranded, 0) and host.job(stranded, 1)
+    assert None not in (host.job(stranded, 0), host.job(stranded, 1))
 
 
+@only("sqlite", "postgres")
 def test_a_failed_job_is_revived_in_place(book):
     host = Host(book, NoProvider("none"))
     host.work(stored := host.notify())
@@ -75,6 +76,7 @@ def test_a_locked_row_is_passed_over(book):
     assert host.job(stored, 0) is None
 
 
+@only("sqlite", "postgres")
 def test_a_failed_enqueue_is_logged_by_id_and_stays_eligible(book, monkeypatch, caplog):
     host = Host(book)
     stored = strand(host, host.notify())
@@ -89,6 +91,7 @@ def test_a_failed_enqueue_is_logged_by_id_and_stays_eligible(book, monkeypatch, 
     assert host.notifications.sweep.run(stale_after=0)["deliveries"] == 1
 
 
+@only("sqlite", "postgres")
 @pytest.mark.parametrize(
     ("values", "minutes_late", "handed"),
     [
@@ -113,6 +116,7 @@ def test_which_batches_are_handed_over(book, values, minutes_late, handed):
     assert not (job and at) or job.run_at == at
 
 
+@only("sqlite", "postgres")
 def test_the_schedule_can_be_changed_and_removed_at_run_time(book):
     host, sweep = Host(book), book.packages["notifications"].sweep
 

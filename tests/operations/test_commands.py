@@ -35,7 +35,7 @@ def test_reading_an_outage(cli, outage):
     ]
     assert "\x1b" not in cli("jobs list --group-by error") + cli(f"jobs show {outage[0]}")
     assert len(cli("jobs list --error '0%' --since 1h --limit 300 --json")) == 50
-    assert cli("jobs list --until 1h --json") == cli("jobs list --actor other --json") == []
+    assert cli("jobs list --until 1h --json") == []
     assert cli("jobs list --since 2999-01-01 --json") == []
     assert "Only the first 100" in cli("jobs list")
     assert cli("jobs list --group-by state --json")[1] == {"state": "held", "count": 3}
@@ -60,6 +60,8 @@ def test_changing_jobs_in_bulk(cli, book, outage):
     assert cli("jobs cancel --state waiting --json")["changed"] == 200
     assert cli("jobs remove --state cancelled --json")["changed"] == 201
 
+    assert "gone; the last action on it was remove by" in cli(f"jobs show {outage[1]}", status=1)
+
     assert "may have happened" in cli("jobs retry --state held", status=1)
     assert "cannot be removed" in cli("jobs remove --state held", status=1)
     cli(f"""jobs resolve {outage[250]} --happened --result '{{"id": 1}}'""")
@@ -75,7 +77,7 @@ def test_the_runbooks_commands_clear_the_outage(cli, book, outage):
     for line in re.findall(r"^cuebook (.+)$", runbook, re.MULTILINE):
         cli(line)
     left = {state: count for state, count in book.counts("sms").items() if count}
-    assert left == {"failed": 50, "completed": 1}
+    assert left == {"failed": 50, "completed": 1, "delayed": 2}
 
 
 @only("sqlite")
@@ -88,6 +90,9 @@ def test_the_runbooks_commands_clear_the_outage(cli, book, outage):
         ("jobs list --since yesterday", 2, "neither an age"),
         ("jobs resolve --lane sms", 2, "--happened"),
         ("jobs resolve --lane sms --happened --result ch_1", 2, "needs quotes"),
+        ("jobs retry --lane smss", 1, "did you mean 'sms'"),
+        ("jobs list --actor nope", 1, "unknown actor"),
+        ("worker --lanes ,", 2, "names no lane"),
         ("lanes pause smss", 1, "did you mean 'sms'"),
         ("lanes set sms --rate fast", 1, "30/60"),
     ],
@@ -113,6 +118,37 @@ def test_lane_controls_reach_a_running_worker_and_show_in_status(cli, book):
         cli("lanes set sms --rate default")
         reaches(book, second, "completed")
     assert "No worker is live" in cli("status")
+
+
+@only("sqlite")
+def test_errors_are_grouped_by_their_codes_and_not_by_their_ids(cli, book):
+    @book.actor
+    def sms(n):
+        raise Permanent(f"HTTP {503 if n % 3 else 429} for message {n}, request r{n}x")
+
+    sms.send_many([sms.message(n) for n in range(30)])
+    with book.worker() as worker:
+        eventually(lambda: worker.is_idle)
+    assert cli("jobs list --group-by error --json") == [
+        {"error": "Permanent: HTTP 503 for message …, request …", "count": 20},
+        {"error": "Permanent: HTTP 429 for message …, request …", "count": 10},
+    ]
+
+
+@only("sqlite")
+def test_a_long_change_reports_its_progress_into_a_pipe(cli, book):
+    actor = book.actor(lambda: None)
+    actor.send_many([actor.message() for _ in range(1200)])
+    assert "1000 of 1200" in cli("jobs cancel --state waiting")
+
+
+@only("sqlite")
+def test_a_declared_schedule_that_was_stopped_is_shown_until_it_is_restored(cli, book):
+    actor = book.actor(lambda: None, actor_name="nightly", every=60)
+    book.unschedule("nightly")
+    assert "nightly" in cli("status").partition("Declared, but unscheduled")[2]
+    book.schedule("nightly", actor, every=60)
+    assert cli("status --json")["unscheduled"] == []
 
 
 def test_cancelling_a_running_job_is_cooperative(cli, book):

@@ -119,9 +119,9 @@ def test_every_route_needs_the_token(api):
         assert refusal(reply) == (401, "UNAUTHORIZED")
 
 
-def test_with_no_token_the_api_is_closed(serve, tmp_path, monkeypatch):
+def test_with_no_token_the_api_is_closed(serve, backend, monkeypatch):
     monkeypatch.delenv("CUEBOOK_API_TOKEN")
-    with closing(Cuebook(f"sqlite:///{tmp_path}/other.db", "")) as book:
+    with closing(Cuebook()) as book:
         assert refusal(serve(Host(book).book).get("/api/batches")) == (401, "API_CLOSED")
 
 

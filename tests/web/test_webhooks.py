@@ -11,8 +11,6 @@ from tests.support.backends import only
 from tests.support.proxy import Proxy
 from tests.web.support import refusal
 
-pytestmark = only("sqlite")
-
 PUBLIC = "https://hooks.example.com"
 SETTINGS = {
     "CUEBOOK_TWILIO_AUTH_TOKEN": "made-up-auth-token",
@@ -53,6 +51,7 @@ def sent_sms(host):
     return stored
 
 
+@only("sqlite")
 @pytest.mark.parametrize("base", [PUBLIC, f"{PUBLIC}:443"])
 def test_twilios_own_signer_is_accepted(open_site, base):
     host, client = open_site(Receipt("twilio", "SM1"))
@@ -65,6 +64,7 @@ def test_twilios_own_signer_is_accepted(open_site, base):
     assert delivery.error == "twilio reports undelivered (30003)"
 
 
+@only("sqlite")
 @pytest.mark.parametrize(
     "body",
     [
@@ -81,6 +81,7 @@ def test_unifonics_shapes(open_site, body):
     assert host.deliveries(stored)[0].status == "delivered"
 
 
+@only("sqlite")
 def test_what_is_refused_stores_nothing(open_site):
     host, client = open_site()
     for reply, status in [
@@ -104,6 +105,7 @@ def test_what_is_refused_stores_nothing(open_site):
     assert (receipts(host), host.book.jobs.list()) == ([], [])
 
 
+@only("sqlite")
 def test_with_no_secret_nothing_is_accepted(open_site):
     _, client = open_site(CUEBOOK_TWILIO_AUTH_TOKEN="", CUEBOOK_UNIFONIC_WEBHOOK_SECRET="")
     assert twilio(client, token="").status_code == 403
@@ -116,7 +118,7 @@ def test_with_the_database_down_the_provider_is_told_to_resend(open_site, backen
     with Proxy(backend.database_url) as proxy:
         host, client = open_site(CUEBOOK_DATABASE_URL=proxy.url)
         proxy.cut()
-        assert refusal(twilio(client)) == (503, "LEDGER_UNAVAILABLE")
+        assert refusal(twilio(client)) == (503, "DATABASE_UNAVAILABLE")
         assert client.get("/api/batches", headers={"Idempotency-Key": "k"}).status_code == 503
         proxy.restore()
         assert (twilio(client).status_code, len(receipts(host))) == (200, 1)

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from cuebook import InvalidInput
 from cuebook.actors.notifications import addresses, checks
-from cuebook.actors.notifications.tables import accounts, opt_outs
+from cuebook.actors.notifications.tables import accounts, opt_outs, privately
 from cuebook.actors.notifications.values import Account, Category, Recipient
 
 OPTED_OUT = "opted_out"
@@ -47,7 +47,7 @@ def look_up(connection: sa.Connection, channel: str, identity: str, category: Ca
     """An address and the accounts that have it share their gates, whichever one was named."""
     column, named = _ADDRESS[channel], account_id(identity)
     match = column == identity if named is None else accounts.c.id == named
-    rows = connection.execute(accounts.select().where(match).order_by(accounts.c.id)).all()
+    rows = privately(connection, accounts.select().where(match).order_by(accounts.c.id)).all()
     if named is not None and not rows:
         return Contact(barred="unknown_account")
     active = [row for row in rows if row.active]
@@ -58,7 +58,7 @@ def look_up(connection: sa.Connection, channel: str, identity: str, category: Ca
         return Contact(barred="no_address")
     names = [address, *(_ACCOUNT + row.id for row in active)]
     opted_out = sa.exists().where(opt_outs.c.channel == channel, opt_outs.c.recipient.in_(names))
-    if not category.transactional and connection.scalar(sa.select(opted_out)):
+    if not category.transactional and privately(connection, sa.select(opted_out)).scalar():
         return Contact(barred=OPTED_OUT)
     return Contact(address, Account(**active[0]._asdict()) if active else None)
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from cuebook import Cuebook, InvalidInput
 from cuebook.actors.notifications import addresses, checks, directory
 from cuebook.actors.notifications.channels import check_channel
-from cuebook.actors.notifications.tables import Transaction, accounts, insert, opt_outs
+from cuebook.actors.notifications.tables import Transaction, accounts, insert, opt_outs, privately
 from cuebook.actors.notifications.values import Account, NotFound, Recipient
 
 
@@ -56,7 +56,7 @@ class People:
     ) -> None:
         row = self._opt_out(channel, recipient)
         with self._book.transaction(session) as connection:
-            connection.execute(insert(connection, opt_outs).values(row).on_conflict_do_nothing())
+            privately(connection, insert(connection, opt_outs).values(row).on_conflict_do_nothing())
 
     def opt_in(
         self, channel: str, recipient: Recipient, *, session: Transaction | None = None
@@ -64,7 +64,7 @@ class People:
         """Undo the `opt_out` of the same address or account."""
         row = self._opt_out(channel, recipient)
         with self._book.transaction(session) as connection:
-            connection.execute(opt_outs.delete().filter_by(**row))
+            privately(connection, opt_outs.delete().filter_by(**row))
 
     def opt_outs(
         self, channel: str, *, after: Recipient | None = None, limit: int = 100
@@ -75,7 +75,10 @@ class People:
         query = opt_outs.select().with_only_columns(who).filter_by(channel=channel)
         query = query.where(who > last).order_by(who).limit(checks.count("limit", limit))
         with self._book.transaction() as connection:
-            found = [(each, directory.account_id(each)) for each in connection.scalars(query)]
+            found = [
+                (each, directory.account_id(each))
+                for each in privately(connection, query).scalars()
+            ]
         return [Recipient(account=id) if id else Recipient(address) for address, id in found]
 
     def _opt_out(self, channel: str, recipient: Recipient) -> dict[str, str]:

@@ -9,7 +9,14 @@ import sqlalchemy as sa
 
 from cuebook import InvalidInput
 from cuebook.actors.notifications import directory
-from cuebook.actors.notifications.tables import batches, deliveries, insert, listed, notifications
+from cuebook.actors.notifications.tables import (
+    batches,
+    deliveries,
+    insert,
+    listed,
+    notifications,
+    privately,
+)
 from cuebook.actors.notifications.values import SETTLED, BatchStatus, Delivery, Status
 
 Row = sa.Row[*tuple[Any, ...]]
@@ -25,7 +32,7 @@ def add_notification(
     """None if the key is taken."""
     once = insert(connection, notifications).on_conflict_do_nothing()
     added = once.values(id=str(uuid.uuid4()), key=key, **text).returning(notifications.c.id)
-    return connection.execute(added).scalar()
+    return privately(connection, added).scalar()
 
 
 def lock_notification(
@@ -72,7 +79,7 @@ def find_recipients(
 ) -> list[Row]:
     query = table.select().where(~_called_off(table))
     chunks = _of_recipients(table, notification_id, people)
-    return [row for ours in chunks for row in connection.execute(query.where(ours))]
+    return [row for ours in chunks for row in privately(connection, query.where(ours))]
 
 
 def make_room(connection: sa.Connection, fresh: Sequence[Mapping[str, Any]]) -> None:
@@ -85,7 +92,7 @@ def make_room(connection: sa.Connection, fresh: Sequence[Mapping[str, Any]]) -> 
         people = [(row["channel"], row["recipient"]) for row in fresh]
         for table in listed, deliveries:
             for ours in _of_recipients(table, notification_id, people):
-                connection.execute(table.delete().where(ours, _called_off(table)))
+                privately(connection, table.delete().where(ours, _called_off(table)))
 
 
 def find_ids(connection: sa.Connection, ids: Sequence[str]) -> list[Row]:
@@ -120,7 +127,7 @@ def list_deliveries(
         if last is None:
             raise InvalidInput("`after` must be the ID of a delivery")
         query = query.where(sa.tuple_(d.channel, d.recipient) > tuple(last))
-    rows = connection.execute(query.order_by("channel", "recipient").limit(limit))
+    rows = privately(connection, query.order_by("channel", "recipient").limit(limit))
     return [
         Delivery(
             account=(account := directory.account_id(recipient)),

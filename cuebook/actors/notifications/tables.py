@@ -1,6 +1,7 @@
 """The package's tables. Times come from the database's clock."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -155,6 +156,11 @@ callbacks = sa.Table(
     sa.Column("received_at", Moment, nullable=False, default=sa.func.now()),
     sa.Column("processed_at", Moment),
 )
+
+
+def privately(connection: sa.Connection, statement: sa.Executable) -> sa.CursorResult[Any]:
+    """For one with an address or text in it: SQLAlchemy's cache would keep those values alive."""
+    return connection.execute(statement, execution_options={"compiled_cache": None})
 
 
 def now(connection: sa.Connection) -> datetime:
