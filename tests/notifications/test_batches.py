@@ -9,8 +9,8 @@ from cuebook.actors.notifications import (
     DeliveryReport,
     InvalidRecipients,
     Recipient,
-    store,
 )
+from cuebook.actors.notifications.jobs import DeliveryJobs
 from cuebook.actors.notifications.orchestration import expansion
 from tests.notifications.support import OMAR, SARA, Host, ago, people
 from tests.support.backends import only
@@ -58,16 +58,16 @@ def test_a_future_batch_waits_and_its_time_cannot_change_by_accident(book):
 
 
 def test_expansion_goes_on_after_a_failure_and_beside_another_run(book, monkeypatch):
-    host, add, chunks = Host(book), store.add_deliveries, []
+    host, add, chunks = Host(book), DeliveryJobs.add, []
     stored = host.batch(people(30))
 
-    def fail_in_the_third(*arguments, **options):
-        chunks.append(add(*arguments, **options))
+    def fail_in_the_third(jobs, rows):
+        add(jobs, rows)
+        chunks.append(rows)
         if len(chunks) == 3:
             raise OSError("disk")
-        return chunks[-1]
 
-    monkeypatch.setattr(store, "add_deliveries", fail_in_the_third)
+    monkeypatch.setattr(DeliveryJobs, "add", fail_in_the_third)
     with pytest.raises(OSError, match="disk"):
         host.notifications.batches.run(stored.batch_id)
     assert (len(host.deliveries(stored)), host.unfinished()) == (8, 8)

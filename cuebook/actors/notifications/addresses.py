@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 import phonenumbers
 from email_validator import EmailNotValidError, validate_email
@@ -11,6 +12,7 @@ from cuebook.actors.notifications import checks
 
 MAX_LENGTH = 500  # with room for a display name
 
+_PLAIN_EMAIL = re.compile(r"[\w+-]+(?:\.[\w+-]+)*@([\w.-]+)", re.ASCII)
 _SCIENTIFIC = re.compile(r"\+?\d([.,]\d+)?e\+?\d+", re.IGNORECASE)
 # What keeps a number as text in a spreadsheet ('05..., ="05..."), and what a float leaves behind.
 _WRAPPING = re.compile(r"""^['="]+|"$|(?<=\d{7})[.,]00?$""")
@@ -41,6 +43,21 @@ def normalise(channel: str, address: object, region: str) -> str:
 
 
 def _email(text: str) -> str:
+    # Nearly all of a full check's time goes on the domain, and a long list has few of those.
+    if len(text) <= 64 and (plain := _PLAIN_EMAIL.fullmatch(text)) and _is_mail_domain(plain[1]):
+        return text.lower()
+    return _checked_email(text)
+
+
+@lru_cache(maxsize=1024)
+def _is_mail_domain(domain: str) -> bool:
+    try:
+        return _checked_email(f"a@{domain}") == f"a@{domain.lower()}"
+    except InvalidInput:
+        return False
+
+
+def _checked_email(text: str) -> str:
     try:
         found = validate_email(
             text.removeprefix("mailto:"),

@@ -104,11 +104,13 @@ def admit(connection: sa.Connection, send: Send) -> Admission:
     if known is None and not (known := store.add_notification(connection, send.key, send.text)):
         return admit(connection, send)  # another run took the key just now
 
+    # In order, so that a long list is written to one end of each index and not all over it.
+    new_ids = iter(sorted(str(uuid.uuid4()) for who in people.entries if who not in ids))
     fresh = []
     by_position: dict[int, str] = {}
     for (channel, identity), entry in people.entries.items():
         if (id := ids.get((channel, identity))) is None:
-            id = str(uuid.uuid4())
+            id = next(new_ids)
             row_of = {"id": id, "notification_id": known, "channel": channel}
             fresh.append({**row_of, "recipient": identity, "variables": entry.variables})
         by_position |= dict.fromkeys(entry.positions, id)

@@ -29,8 +29,8 @@ class People:
         )
         with self._book.transaction(session) as connection:
             row = insert(connection, accounts).values(asdict(account))
-            connection.execute(
-                row.on_conflict_do_update(index_elements=["id"], set_=asdict(account))
+            privately(
+                connection, row.on_conflict_do_update(index_elements=["id"], set_=asdict(account))
             )
         return account
 

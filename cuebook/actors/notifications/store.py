@@ -24,6 +24,7 @@ Row = sa.Row[*tuple[Any, ...]]
 CHUNK = 1000  # values in one IN list, and rows in one step of long work
 
 d = deliveries.c
+FOR_JOB = d["id", "channel", "urgent", "status"]
 
 
 def add_notification(
@@ -112,7 +113,7 @@ def add_deliveries(
         return []
     make_room(connection, rows)
     once = insert(connection, deliveries).on_conflict_do_nothing()
-    added = once.returning(*d["id", "channel", "urgent", "status"])
+    added = once.returning(*FOR_JOB)
     values = [{**row, **shared, "status": Status.QUEUED.value} for row in rows]
     return list(connection.execute(added, values))
 

@@ -158,7 +158,9 @@ callbacks = sa.Table(
 )
 
 
-def privately(connection: sa.Connection, statement: sa.Executable) -> sa.CursorResult[Any]:
+def privately(
+    connection: sa.Connection, statement: sa.Executable
+) -> sa.CursorResult[*tuple[Any, ...]]:
     """For one with an address or text in it: SQLAlchemy's cache would keep those values alive."""
     return connection.execute(statement, execution_options={"compiled_cache": None})
 

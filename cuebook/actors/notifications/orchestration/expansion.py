@@ -2,7 +2,6 @@
 
 import time
 import uuid
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -10,13 +9,11 @@ from cuebook import Cuebook
 from cuebook.actors.notifications import directory, store
 from cuebook.actors.notifications.jobs import DeliveryJobs
 from cuebook.actors.notifications.orchestration import batch_store
-from cuebook.actors.notifications.store import CHUNK, Row
-from cuebook.actors.notifications.tables import batches, deliveries, listed
+from cuebook.actors.notifications.store import CHUNK, FOR_JOB, Row
+from cuebook.actors.notifications.tables import batches, deliveries, insert, listed
 from cuebook.actors.notifications.values import Status
 
 _SQLITE_REST = 0.03  # it has one writer, and others only poll for their turn
-
-Chunk = list[dict[str, Any]]
 
 
 def expand(book: Cuebook, jobs: DeliveryJobs, batch_id: str) -> None:
@@ -26,33 +23,36 @@ def expand(book: Cuebook, jobs: DeliveryJobs, batch_id: str) -> None:
             batch = batch_store.find(connection, batch_id, lock=True)
             if not batch_store.start(connection, batch_id):
                 return None
-            chunk = (_next_accounts if batch.everyone else _next_listed)(connection, batch)
-            jobs.add(
-                store.add_deliveries(connection, chunk, batch_id=batch_id, urgent=batch.urgent)
-            )
-            _update(connection, batch, expanded=batch.expanded + len(chunk))
-            if len(chunk) < CHUNK:
+            taken, added = (_next_accounts if batch.everyone else _next_listed)(connection, batch)
+            jobs.add(added)
+            _update(connection, batch, expanded=batch.expanded + taken)
+            if taken < CHUNK:
                 return batch_store.complete(connection, batch_id)
         _rest(book)
 
 
-def _next_listed(connection: sa.Connection, batch: Row) -> Chunk:
-    first = listed.c.position < batch.expanded + CHUNK
-    taken = listed.delete().filter_by(batch_id=batch.id).where(first).returning(listed)
-    rows = sorted(connection.execute(taken), key=lambda row: row.position)
-    return [
-        {name: row._mapping[name] for name in row._fields if name in deliveries.c} for row in rows
-    ]
+def _next_listed(connection: sa.Connection, batch: Row) -> tuple[int, list[Row]]:
+    """The rows move inside the database, so their variables never come into memory."""
+    chunk = listed.c.batch_id == batch.id, listed.c.position < batch.expanded + CHUNK
+    copied = [column for column in listed.c if column.name in deliveries.c]
+    source = sa.select(*copied, sa.literal(batch.urgent), sa.literal(Status.QUEUED.value))
+    move = insert(connection, deliveries).from_select(
+        [*(column.name for column in copied), "urgent", "status"],
+        source.where(*chunk).order_by(listed.c.position),
+    )
+    added = list(connection.execute(move.on_conflict_do_nothing().returning(*FOR_JOB)))
+    return connection.execute(listed.delete().where(*chunk)).rowcount, added
 
 
-def _next_accounts(connection: sa.Connection, batch: Row) -> Chunk:
+def _next_accounts(connection: sa.Connection, batch: Row) -> tuple[int, list[Row]]:
     ids = directory.reachable(connection, batch.everyone["channel"], batch.last_account, CHUNK)
     if ids:
         _update(connection, batch, last_account=ids[-1])
     shared = {"notification_id": batch.notification_id, **batch.everyone}
-    return [
+    rows = [
         {"id": str(uuid.uuid4()), "recipient": directory.of_account(id), **shared} for id in ids
     ]
+    return len(ids), store.add_deliveries(connection, rows, batch_id=batch.id, urgent=batch.urgent)
 
 
 def _update(connection: sa.Connection, batch: Row, **values: object) -> None:

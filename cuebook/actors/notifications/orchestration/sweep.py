@@ -12,7 +12,7 @@ from cuebook.actors.notifications import checks
 from cuebook.actors.notifications.jobs import DeliveryJobs
 from cuebook.actors.notifications.orchestration.batches import KEY, Batches
 from cuebook.actors.notifications.orchestration.lane import LANE
-from cuebook.actors.notifications.store import Row
+from cuebook.actors.notifications.store import FOR_JOB, Row
 from cuebook.actors.notifications.tables import batches, deliveries, now
 from cuebook.actors.notifications.values import UNFINISHED, BatchStatus, Status
 
@@ -84,7 +84,7 @@ class Sweep:
         with self._book.transaction() as connection:
             moment = now(connection)
             abandoned = d.claimed_at <= moment - timedelta(seconds=SENDING_STALE)
-            query = sa.select(*d["id", "channel", "urgent", "status"]).where(
+            query = sa.select(*FOR_JOB).where(
                 (d.status == Status.QUEUED) | ((d.status == Status.SENDING) & abandoned),
                 d.queued_at.is_(None) | (d.queued_at <= moment - stale),
                 self._jobs.lacking(),
