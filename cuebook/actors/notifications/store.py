@@ -21,7 +21,7 @@ from cuebook.actors.notifications.values import SETTLED, BatchStatus, Delivery, 
 
 Row = sa.Row[*tuple[Any, ...]]
 
-CHUNK = 1000  # values in one IN list, and rows in one step of long work
+CHUNK = 1000  # values in one statement
 
 d = deliveries.c
 FOR_JOB = d["id", "channel", "urgent", "status"]

@@ -9,11 +9,13 @@ from cuebook import Cuebook
 from cuebook.actors.notifications import directory, store
 from cuebook.actors.notifications.jobs import DeliveryJobs
 from cuebook.actors.notifications.orchestration import batch_store
-from cuebook.actors.notifications.store import CHUNK, FOR_JOB, Row
+from cuebook.actors.notifications.store import FOR_JOB, Row
 from cuebook.actors.notifications.tables import batches, deliveries, insert, listed
 from cuebook.actors.notifications.values import Status
 
-_SQLITE_REST = 0.03  # it has one writer, and others only poll for their turn
+CHUNK = 2500
+
+_SQLITE_REST = 0.05  # it has one writer, and others only poll for their turn
 
 
 def expand(book: Cuebook, jobs: DeliveryJobs, batch_id: str) -> None:
