@@ -18,6 +18,7 @@ FAULT = "PROVIDER:FAULT[:TIMES[:TO]]"
 @click.command()
 @click.option("--smtp-port", type=PORT, default=0, help="Default: any free port.")
 @click.option("--http-port", type=PORT, default=0, help="Default: any free port.")
+@click.option("--public-url", metavar="URL", help="Where `cuebook serve` is, for callbacks.")
 @click.option(
     "--fail",
     "faults",
@@ -26,7 +27,9 @@ FAULT = "PROVIDER:FAULT[:TIMES[:TO]]"
     help="Break the next sends, as in smtp:refuse:2. The providers are smtp, twilio and unifonic; "
     "the faults are refuse, reject, drop, hang and garbage. May be repeated.",
 )
-def sandbox(smtp_port: int, http_port: int, faults: tuple[str, ...]) -> None:
+def sandbox(
+    smtp_port: int, http_port: int, public_url: str | None, faults: tuple[str, ...]
+) -> None:
     """Run stand-ins for SMTP, Twilio and Unifonic.
 
     Prints the settings that point Cuebook at them, then serves on loopback until stopped.
@@ -34,7 +37,7 @@ def sandbox(smtp_port: int, http_port: int, faults: tuple[str, ...]) -> None:
     if os.environ.get("CUEBOOK_ENV", "").strip().lower() == "production":
         raise click.ClickException("the sandbox delivers nothing, and CUEBOOK_ENV is production")
 
-    stand_ins = Sandbox(smtp_port=smtp_port, http_port=http_port)
+    stand_ins = Sandbox(smtp_port=smtp_port, http_port=http_port, public_url=public_url)
     for fault in faults:
         _arm(stand_ins, fault)
 

@@ -25,10 +25,11 @@ class Sandbox:
         smtp_port: int = 0,
         http_port: int = 0,
         reports: Sequence[str] = ("sent", "delivered"),
-        unifonic_webhook: str | None = None,
+        public_url: str | None = None,
     ) -> None:
-        """`reports` are the statuses that are posted back for each SMS, in this order."""
-        self._reporter = Reporter(reports, unifonic_webhook)
+        """Callbacks go to `public_url`, on loopback. Each SMS gets these `reports`, in order."""
+        self._public_url = public_url and public_url.rstrip("/")
+        self._reporter = Reporter(reports, self._public_url)
         self._smtp_port = smtp_port
         self._http_port = http_port
         self._state = State()
@@ -69,6 +70,8 @@ class Sandbox:
             "CUEBOOK_UNIFONIC_URL": self.url,
             "CUEBOOK_UNIFONIC_APP_SID": SANDBOX_SECRET,
             "CUEBOOK_UNIFONIC_SENDER_ID": "Sandbox",
+            "CUEBOOK_UNIFONIC_WEBHOOK_SECRET": SANDBOX_SECRET,
+            **({"CUEBOOK_PUBLIC_URL": self._public_url} if self._public_url else {}),
         }
 
     def fail(self, provider: str, fault: str, times: int = 1, to: str | None = None) -> None:

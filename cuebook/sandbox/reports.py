@@ -19,9 +19,9 @@ _UNIFONIC_WORDS = {"delivered": "DELIVRD", "undelivered": "UNDELIV"}
 class Reporter:
     """Reports leave as soon as a message is taken, so they can beat the reply to its send."""
 
-    def __init__(self, statuses: Sequence[str], unifonic_url: str | None) -> None:
+    def __init__(self, statuses: Sequence[str], public_url: str | None) -> None:
         self._statuses = statuses
-        self._unifonic_url = unifonic_url  # a setting of the account there
+        self._unifonic_url = public_url and f"{public_url}/webhooks/unifonic/{SANDBOX_SECRET}"
 
     def twilio(self, message: Accepted, callback: str | None) -> None:
         url = urldefrag(callback or "").url

@@ -12,6 +12,7 @@ from cuebook.actors.notifications import (
 )
 from cuebook.actors.notifications.jobs import DeliveryJobs
 from cuebook.actors.notifications.orchestration import expansion
+from cuebook.providers.messages import SendUnknown
 from tests.notifications.support import OMAR, SARA, Host, ago, people
 from tests.support.backends import only
 from tests.support.waiting import eventually
@@ -124,6 +125,40 @@ def test_a_job_that_has_made_a_call_stops_at_its_next_attempt(book):
     host.notifications.batches.cancel(stored.batch_id)
     book.jobs.retry(host.job(stored).id)
     assert ([d.status for d in host.work(stored)], len(host.calls)) == (["cancelled"], 1)
+
+
+@pytest.mark.parametrize("stopped_first", [False, True])
+def test_one_that_awaited_a_retry_is_taken_up_again_under_its_id(book, stopped_first):
+    host = Host(book, SendUnknown("lost"))
+    stored = host.batch([OMAR], key="k")
+    host.orchestrate()
+    with book.worker(["notification-email"]):
+        eventually(lambda: host.job(stored).state == "delayed")
+    host.notifications.batches.cancel(stored.batch_id)
+    book.jobs.retry(host.job(stored).id)
+    if stopped_first:
+        host.work(stored)
+    again = host.batch([OMAR], key="k")
+    assert (again.added, again.delivery_ids) == (1, stored.delivery_ids)
+    host.orchestrate()
+    assert [(d.status, d.batch_id) for d in host.work(again)] == [("sent", again.batch_id)]
+    assert [message.delivery_id for message in host.calls] == [stored.delivery_ids[0]] * 2
+
+
+def test_a_repeat_names_its_own_batch_and_a_change_is_refused(book):
+    host, later = Host(book), ago(hours=-1)
+    first, _ = (host.batch([who], key="k", at=later) for who in (SARA, OMAR))
+    assert host.batch([SARA], key="k", at=later).batch_id == first.batch_id
+    assert host.batch(key="k", at=later).batch_id is None
+    with pytest.raises(WrongState):
+        host.notify(key="k")
+
+    everyone = {"key": "all", "at": later, "variables": {"name": "all"}}
+    assert host.batch("accounts", **everyone) == host.batch("accounts", **everyone)
+    with pytest.raises(WrongState):
+        host.batch("accounts", **everyone | {"at": None})
+    with pytest.raises(InvalidInput, match="different variables"):
+        host.batch("accounts", **everyone | {"variables": {"name": "you"}})
 
 
 def test_a_batch_rolls_back_with_its_caller(book):

@@ -8,6 +8,7 @@ import httpx
 import pytest
 import redis
 
+from cuebook.providers.configure import SANDBOX_SECRET
 from cuebook.sandbox import Sandbox
 from tests.notifications.support import ago, environment, run, running
 from tests.support.backends import only
@@ -33,11 +34,10 @@ def test_a_scheduled_batch_arrives_through_a_kill_a_flush_and_odd_callbacks(
     url = f"http://127.0.0.1:{port}"
     out_of_order = ("delivered", "sent", "delivered")
     with ExitStack() as stack:
-        webhook = f"{url}/webhooks/unifonic/hush-hush"
-        sandbox = stack.enter_context(Sandbox(reports=out_of_order, unifonic_webhook=webhook))
+        sandbox = stack.enter_context(Sandbox(reports=out_of_order, public_url=url))
         env = environment(backend.environment, sandbox.environment())
-        env |= {"CUEBOOK_APP": "quick", "CUEBOOK_API_TOKEN": "token", "CUEBOOK_PUBLIC_URL": url}
-        env |= {"CUEBOOK_SMS_PROVIDER": provider, "CUEBOOK_UNIFONIC_WEBHOOK_SECRET": "hush-hush"}
+        env |= {"CUEBOOK_APP": "quick", "CUEBOOK_API_TOKEN": "token"}
+        env |= {"CUEBOOK_SMS_PROVIDER": provider}
         env |= {f"CUEBOOK_LANE_NOTIFICATION_{name}_RATE": "off" for name in ("EMAIL", "SMS")}
         output = {"stdout": stack.enter_context(log.open("w")), "stderr": subprocess.STDOUT}
 
@@ -80,5 +80,5 @@ def test_a_scheduled_batch_arrives_through_a_kill_a_flush_and_odd_callbacks(
     # An email that was in flight at the kill is sent again, since SMTP reports nothing back.
     assert all(taken[email] for email in EMAILS)
     assert sum(taken[email] for email in EMAILS) <= 30 + 10
-    for private in "@example.com", "9665000000", "Private words", "hush-hush":
+    for private in "@example.com", "9665000000", "Private words", SANDBOX_SECRET:
         assert private not in log.read_text() + str(kept)

@@ -39,6 +39,7 @@ def test_recipients_templates_and_opt_outs_shape_a_send(api, host):
     for route, account in ("opt-outs", "team/7"), ("opt-outs", "u8"), ("opt-ins", "team/7"):
         api.post(f"/api/{route}", json={"channel": "sms", "account": account})
     assert [each["account"] for each in api.get("/api/opt-outs?channel=sms").json()] == ["u8"]
+    assert api.get("/api/opt-outs?channel=sms&offset=1").json() == []
 
     sent = api.post(
         "/api/batches", json={"audience": "accounts", "channel": "sms", "template": "hi"}
@@ -102,7 +103,7 @@ def test_bad_requests_name_their_cause_and_store_nothing(api, host):
     ]:
         reply = api.post("/api/notifications", **body)
         assert (reply.status_code, cause in reply.text) == (status, True), reply.text
-    for at in "2999-01-01T09:00", "0001-01-01T00:00+03:00":
+    for at in "20300131", "2999-01-01T09:00", "0001-01-01T00:00+03:00":
         assert api.post("/api/batches", json={**NEWS, "at": at}).status_code == 422
     for path in "notifications/x", "notifications/x/deliveries", "deliveries/x", "batches/x":
         assert refusal(api.get(f"/api/{path}")) == (404, "NOT_FOUND")

@@ -60,7 +60,7 @@ class Courier:
                 raise Permanent("the delivery is failed_terminal, and so is never sent again")
             claim = {"attempts": job.attempt, "claimed_at": sa.func.now()}
             if row.batch_status == BatchStatus.CANCELLED:
-                store.move(connection, delivery_id, Status.CANCELLED)
+                store.move(connection, delivery_id, Status.CANCELLED, claimed_at=sa.func.now())
             elif store.move(connection, delivery_id, Status.SENDING, **claim):
                 category = self._category(row.category)
                 contact = directory.look_up(connection, row.channel, row.recipient, category)

@@ -3,16 +3,18 @@
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
-from cuebook import Cuebook, InvalidInput
+from cuebook import Cuebook, InvalidInput, WrongState
 from cuebook.actors.notifications import audience, checks, store, wording
 from cuebook.actors.notifications.audience import Audience
 from cuebook.actors.notifications.channels import CHANNELS, check_channel
 from cuebook.actors.notifications.courier import Courier
-from cuebook.actors.notifications.tables import Transaction, deliveries, listed
+from cuebook.actors.notifications.orchestration import batch_store
+from cuebook.actors.notifications.tables import Transaction, deliveries, listed, now
 from cuebook.actors.notifications.templates import DEFAULT_LOCALE, compile_for, render
 from cuebook.actors.notifications.values import InvalidRecipients, Recipient, Submission
 
@@ -33,8 +35,8 @@ class Send:
 class Admission:
     submission: Submission
     fresh: list[dict[str, Any]]  # rows for the recipients who are new
-    awaiting: list[store.Row]  # those whom an earlier batch still lists
     stored: list[store.Row]  # those who have a delivery
+    earlier_batches: set[str | None]  # of those who are not new
 
 
 @dataclass(frozen=True)
@@ -87,13 +89,17 @@ class Intake:
         return {"category": category, **source, "template": template, "texts": texts}
 
 
-def admit(connection: sa.Connection, send: Send) -> Admission:
+def admit(connection: sa.Connection, send: Send, at: datetime | None) -> Admission:
     """Lock the notification and sort its recipients. A refusal leaves nothing written."""
     people, awaiting, stored = send.audience, [], []
     if known := store.lock_notification(connection, send.key, send.text):
         # In the order that expansion moves them, so that nobody is missed on the way.
         awaiting = store.find_recipients(connection, listed, known, people.entries)
         stored = store.find_recipients(connection, deliveries, known, people.entries)
+    old_ids = {(row.channel, row.recipient): row.id for row in stored if row.called_off}
+    awaiting, stored = ([row for row in rows if not row.called_off] for rows in (awaiting, stored))
+    for batch_id in {row.batch_id for row in awaiting}:
+        refuse_another_time(connection, batch_store.find(connection, batch_id), at)
     ids = {}
     for row in *awaiting, *stored:
         ids[who := (row.channel, row.recipient)] = row.id
@@ -102,7 +108,7 @@ def admit(connection: sa.Connection, send: Send) -> Admission:
     if people.problems and not send.skip_invalid:
         raise InvalidRecipients(people.problems)
     if known is None and not (known := store.add_notification(connection, send.key, send.text)):
-        return admit(connection, send)  # another run took the key just now
+        return admit(connection, send, at)  # another run took the key just now
 
     # In order, so that a long list is written to one end of each index and not all over it.
     new_ids = iter(sorted(str(uuid.uuid4()) for who in people.entries if who not in ids))
@@ -110,7 +116,7 @@ def admit(connection: sa.Connection, send: Send) -> Admission:
     by_position: dict[int, str] = {}
     for (channel, identity), entry in people.entries.items():
         if (id := ids.get((channel, identity))) is None:
-            id = next(new_ids)
+            id = old_ids.get((channel, identity)) or next(new_ids)
             row_of = {"id": id, "notification_id": known, "channel": channel}
             fresh.append({**row_of, "recipient": identity, "variables": entry.variables})
         by_position |= dict.fromkeys(entry.positions, id)
@@ -120,4 +126,13 @@ def admit(connection: sa.Connection, send: Send) -> Admission:
         delivery_ids=dict(sorted(by_position.items())),
         skipped=dict(sorted(people.problems.items())),
     )
-    return Admission(submission, fresh, awaiting, stored)
+    return Admission(submission, fresh, stored, {row.batch_id for row in (*awaiting, *stored)})
+
+
+def refuse_another_time(connection: sa.Connection, batch: store.Row, at: datetime | None) -> None:
+    """Leaving it at its first time without a word would be as wrong as moving it."""
+    if batch.scheduled_at not in (None, at) and batch.scheduled_at > now(connection):
+        raise WrongState(
+            f"batch {batch.id} sends this to some of these recipients at "
+            f"{batch.scheduled_at.isoformat()}: cancel it to choose another time"
+        )

@@ -5,7 +5,7 @@ from types import MappingProxyType
 
 import sqlalchemy as sa
 
-from cuebook import Cuebook
+from cuebook import Cuebook, State
 from cuebook.actors.notifications.bookkeeping import on_change
 from cuebook.actors.notifications.channels import CHANNELS
 from cuebook.actors.notifications.store import Row
@@ -38,6 +38,15 @@ class DeliveryJobs:
                 if row.channel == channel and row.status in PENDING
             ]:
                 actor.send_many(messages)
+
+    def start(self, rows: Sequence[Row]) -> None:
+        """For new deliveries, and those taken up again, whose old job may have ended."""
+        for row in rows:
+            if row.claimed_at:
+                job = self._book.jobs.find(self.actors[row.channel], row.id)
+                if job and job.state in (State.COMPLETED, State.FAILED, State.CANCELLED):
+                    self._book.jobs.remove(job.id, reason="its delivery is in a new batch")
+        self.add(rows)
 
     def revive(self, row: Row, urgent: bool | None = None) -> str | None:
         """Add one job, or put a failed one back in place."""

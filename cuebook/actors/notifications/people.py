@@ -10,8 +10,6 @@ from cuebook.actors.notifications.values import Account, NotFound, Recipient
 
 
 class People:
-    """A list's next page starts `after` the last entry of the one before."""
-
     def __init__(self, book: Cuebook, region: str) -> None:
         self._book = book
         self._region = region
@@ -66,14 +64,13 @@ class People:
         with self._book.transaction(session) as connection:
             privately(connection, opt_outs.delete().filter_by(**row))
 
-    def opt_outs(
-        self, channel: str, *, after: Recipient | None = None, limit: int = 100
-    ) -> list[Recipient]:
+    def opt_outs(self, channel: str, *, offset: int = 0, limit: int = 100) -> list[Recipient]:
+        """Paged by position, so that no address has to travel in a URL."""
         check_channel(channel)
-        who = opt_outs.c.recipient
-        last = self._opt_out(channel, after)["recipient"] if after else ""
-        query = opt_outs.select().with_only_columns(who).filter_by(channel=channel)
-        query = query.where(who > last).order_by(who).limit(checks.count("limit", limit))
+        if type(offset) is not int or not 0 <= offset < 2**31:
+            raise InvalidInput("offset must be a whole number, from 0")
+        query = opt_outs.select().with_only_columns(opt_outs.c.recipient).filter_by(channel=channel)
+        query = query.order_by("recipient").offset(offset).limit(checks.count("limit", limit))
         with self._book.transaction() as connection:
             found = [
                 (each, directory.account_id(each))

@@ -85,8 +85,8 @@ class Notifications(People):
             **text,
         )
         with self._book.transaction(session) as connection:
-            admitted = admit(connection, send)
-            self._jobs.add(store.add_deliveries(connection, admitted.fresh, urgent=bool(urgent)))
+            admitted = admit(connection, send, at=None)
+            self._jobs.start(store.add_deliveries(connection, admitted.fresh, urgent=bool(urgent)))
             self._jobs.restore(admitted.stored)
         return admitted.submission
 

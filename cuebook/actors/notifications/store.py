@@ -24,7 +24,7 @@ Row = sa.Row[*tuple[Any, ...]]
 CHUNK = 1000  # values in one statement
 
 d = deliveries.c
-FOR_JOB = d["id", "channel", "urgent", "status"]
+FOR_JOB = d["id", "channel", "urgent", "status", "claimed_at"]
 
 
 def add_notification(
@@ -53,23 +53,13 @@ def lock_notification(
     return str(stored.id)
 
 
-def _called_off(table: sa.Table) -> sa.ColumnElement[bool]:
-    """A cancelled batch never reached this recipient, so the same send may list them again."""
-    cancelled = sa.exists().where(
-        batches.c.id == table.c.batch_id, batches.c.status == BatchStatus.CANCELLED
+def called_off(table: sa.Table) -> sa.ColumnElement[bool]:
+    """Its batch was cancelled before it was sent, so the same send may take it up again."""
+    cancelled = table.c.batch_id.in_(
+        sa.select(batches.c.id).filter_by(status=BatchStatus.CANCELLED)
     )
-    return cancelled if table is listed else cancelled & (d.status == Status.CANCELLED)
-
-
-def _of_recipients(
-    table: sa.Table, notification_id: str, people: Collection[tuple[str, str]]
-) -> Iterator[sa.ColumnElement[bool]]:
-    for channel in {channel for channel, _ in people}:
-        for chunk in _chunks([identity for its, identity in people if its == channel]):
-            c = table.c
-            yield sa.and_(
-                c.notification_id == notification_id, c.channel == channel, c.recipient.in_(chunk)
-            )
+    unsent = (d.status == Status.CANCELLED) | (d.status == Status.QUEUED)
+    return cancelled if table is listed else cancelled & unsent
 
 
 def find_recipients(
@@ -78,22 +68,16 @@ def find_recipients(
     notification_id: str,
     people: Collection[tuple[str, str]],
 ) -> list[Row]:
-    query = table.select().where(~_called_off(table))
-    chunks = _of_recipients(table, notification_id, people)
-    return [row for ours in chunks for row in privately(connection, query.where(ours))]
-
-
-def make_room(connection: sa.Connection, fresh: Sequence[Mapping[str, Any]]) -> None:
-    """Drop what cancelled batches left of these recipients."""
-    notification_id = fresh[0]["notification_id"]
-    cancelled = batches.select().filter_by(
-        notification_id=notification_id, status=BatchStatus.CANCELLED
-    )
-    if connection.execute(cancelled.limit(1)).first():
-        people = [(row["channel"], row["recipient"]) for row in fresh]
-        for table in listed, deliveries:
-            for ours in _of_recipients(table, notification_id, people):
-                privately(connection, table.delete().where(ours, _called_off(table)))
+    query = sa.select(table, called_off(table).label("called_off"))
+    query = query.filter_by(notification_id=notification_id)
+    return [
+        row
+        for channel in {channel for channel, _ in people}
+        for chunk in _chunks([identity for its, identity in people if its == channel])
+        for row in privately(
+            connection, query.where(table.c.channel == channel, table.c.recipient.in_(chunk))
+        )
+    ]
 
 
 def find_ids(connection: sa.Connection, ids: Sequence[str]) -> list[Row]:
@@ -105,17 +89,24 @@ def _chunks(values: Sequence[str]) -> Iterator[Sequence[str]]:
     return (values[start : start + CHUNK] for start in range(0, len(values), CHUNK))
 
 
+def adding(connection: sa.Connection, source: sa.Select[Any] | None = None) -> sa.Executable:
+    """Inserts deliveries, and returns those that need a job. Nobody gets a second one."""
+    add = insert(connection, deliveries)
+    if source is not None:
+        add = add.from_select(list(source.selected_columns.keys()), source)
+    renewed = {name: add.excluded[name] for name in ("batch_id", "variables", "urgent", "status")}
+    return add.on_conflict_do_update(
+        index_elements=["notification_id", "channel", "recipient"],
+        set_=renewed,
+        where=called_off(deliveries),
+    ).returning(*FOR_JOB)
+
+
 def add_deliveries(
     connection: sa.Connection, rows: Sequence[Mapping[str, Any]], **shared: object
 ) -> list[Row]:
-    """Returns those that were added. Nobody gets a second delivery of one notification."""
-    if not rows:
-        return []
-    make_room(connection, rows)
-    once = insert(connection, deliveries).on_conflict_do_nothing()
-    added = once.returning(*FOR_JOB)
     values = [{**row, **shared, "status": Status.QUEUED.value} for row in rows]
-    return list(connection.execute(added, values))
+    return list(connection.execute(adding(connection), values)) if rows else []
 
 
 def list_deliveries(
@@ -153,6 +144,8 @@ def load(connection: sa.Connection, delivery_id: str) -> Row | None:
     query = query.join_from(deliveries, notifications).outerjoin(
         batches, batches.c.id == d.batch_id
     )
+    # Locked first, so that its batch cannot change between this reading and what follows from it.
+    connection.execute(sa.select(d.id).filter_by(id=delivery_id).with_for_update())
     return connection.execute(query.where(d.id == delivery_id)).one_or_none()
 
 

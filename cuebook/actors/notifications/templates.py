@@ -29,7 +29,13 @@ def _printable(value: object) -> object:
     return "" if value is None else value
 
 
-_JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined, finalize=_printable)
+def _no_other(name: str) -> str:
+    raise jinja2.TemplateRuntimeError("a text cannot include, import or extend another")
+
+
+_JINJA = ImmutableSandboxedEnvironment(
+    loader=jinja2.FunctionLoader(_no_other), undefined=jinja2.StrictUndefined, finalize=_printable
+)
 _JINJA.globals.clear()  # so that `range` or `dict` is a variable like any other
 _HTML = _JINJA.overlay(autoescape=True)
 

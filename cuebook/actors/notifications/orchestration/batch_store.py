@@ -18,8 +18,9 @@ b = batches.c
 def add(connection: sa.Connection, recipients: Sequence[Mapping[str, Any]], **values: Any) -> str:
     id = str(uuid.uuid4())
     connection.execute(batches.insert(), {"id": id, "status": BatchStatus.SCHEDULED, **values})
+    connection.execute(listed.delete().where(store.called_off(listed)))  # if a cancel broke off
     for start in range(0, len(recipients), CHUNK):
-        store.make_room(connection, chunk := recipients[start : start + CHUNK])
+        chunk = recipients[start : start + CHUNK]
         rows = [{**row, "batch_id": id, "position": n} for n, row in enumerate(chunk, start)]
         connection.execute(listed.insert(), rows)
     return id

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from cuebook import Cuebook, CuebookError, InvalidInput, Permanent, State, WrongState
+from cuebook import Cuebook, CuebookError, InvalidInput, Permanent, State
 from cuebook.actors.notifications import checks
 from cuebook.actors.notifications.audience import Audience
-from cuebook.actors.notifications.intake import Admission, Intake, Send, admit
+from cuebook.actors.notifications.intake import Intake, Send, admit, refuse_another_time
 from cuebook.actors.notifications.jobs import DeliveryJobs
 from cuebook.actors.notifications.orchestration import batch_store, expansion
 from cuebook.actors.notifications.orchestration.lane import LANE
@@ -19,6 +19,7 @@ from cuebook.actors.notifications.tables import Transaction, now
 from cuebook.actors.notifications.values import (
     UNFINISHED,
     Batch,
+    BatchStatus,
     InvalidRecipients,
     NotFound,
     Recipient,
@@ -71,14 +72,17 @@ class Batches:
             everyone = None
 
         with self._book.transaction(session) as connection:
-            admitted = admit(connection, send)
+            admitted = admit(connection, send, at)
             submission = admitted.submission
-            _refuse_another_time(connection, admitted, at)
             self._jobs.restore(admitted.stored)
             ours = {"notification_id": submission.notification_id}
             if not (admitted.fresh or everyone):
-                latest = batch_store.newest_first(connection, 1, **ours)
-                return replace(submission, batch_id=latest[0].id if latest else None)
+                earlier = admitted.earlier_batches
+                return replace(submission, batch_id=earlier.pop() if len(earlier) == 1 else None)
+            if everyone and (
+                same := _same_to_everyone(connection, submission.notification_id, everyone, at)
+            ):
+                return replace(submission, batch_id=same)
             size = None if everyone else submission.added
             values = {"urgent": bool(urgent), "scheduled_at": at, "everyone": everyone}
             id = batch_store.add(connection, admitted.fresh, size=size, **ours, **values)
@@ -173,14 +177,16 @@ class Batches:
             batch_store.complete(connection, batch_id)
 
 
-def _refuse_another_time(
-    connection: sa.Connection, admitted: Admission, at: datetime | None
-) -> None:
-    """Leaving it at its first time without a word would be as wrong as moving it."""
-    for id in {row.batch_id for row in admitted.awaiting}:
-        first = batch_store.find(connection, id).scheduled_at
-        if first not in (None, at) and first > now(connection):
-            raise WrongState(
-                f"batch {id} sends this to some of these recipients at {first.isoformat()}: "
-                "cancel it to choose another time"
-            )
+def _same_to_everyone(
+    connection: sa.Connection, notification_id: str, everyone: dict[str, Any], at: datetime | None
+) -> str | None:
+    """An unfinished batch that already makes this very send."""
+    for batch in batch_store.newest_first(connection, 1000, notification_id=notification_id):
+        same_channel = batch.everyone and batch.everyone["channel"] == everyone["channel"]
+        if same_channel and batch.status != BatchStatus.CANCELLED:
+            if batch.everyone != everyone:
+                raise InvalidInput(f"batch {batch.id} has this key, with different variables")
+            if batch.status in UNFINISHED:
+                refuse_another_time(connection, batch, at)
+                return str(batch.id)
+    return None

@@ -9,8 +9,8 @@ from cuebook import Cuebook
 from cuebook.actors.notifications import directory, store
 from cuebook.actors.notifications.jobs import DeliveryJobs
 from cuebook.actors.notifications.orchestration import batch_store
-from cuebook.actors.notifications.store import FOR_JOB, Row
-from cuebook.actors.notifications.tables import batches, deliveries, insert, listed
+from cuebook.actors.notifications.store import Row
+from cuebook.actors.notifications.tables import batches, deliveries, listed
 from cuebook.actors.notifications.values import Status
 
 CHUNK = 2500
@@ -26,7 +26,7 @@ def expand(book: Cuebook, jobs: DeliveryJobs, batch_id: str) -> None:
             if not batch_store.start(connection, batch_id):
                 return None
             taken, added = (_next_accounts if batch.everyone else _next_listed)(connection, batch)
-            jobs.add(added)
+            jobs.start(added)
             _update(connection, batch, expanded=batch.expanded + taken)
             if taken < CHUNK:
                 return batch_store.complete(connection, batch_id)
@@ -37,12 +37,9 @@ def _next_listed(connection: sa.Connection, batch: Row) -> tuple[int, list[Row]]
     """The rows move inside the database, so their variables never come into memory."""
     chunk = listed.c.batch_id == batch.id, listed.c.position < batch.expanded + CHUNK
     copied = [column for column in listed.c if column.name in deliveries.c]
-    source = sa.select(*copied, sa.literal(batch.urgent), sa.literal(Status.QUEUED.value))
-    move = insert(connection, deliveries).from_select(
-        [*(column.name for column in copied), "urgent", "status"],
-        source.where(*chunk).order_by(listed.c.position),
-    )
-    added = list(connection.execute(move.on_conflict_do_nothing().returning(*FOR_JOB)))
+    urgent, status = sa.literal(batch.urgent), sa.literal(Status.QUEUED.value)
+    source = sa.select(*copied, urgent.label("urgent"), status.label("status")).where(*chunk)
+    added = list(connection.execute(store.adding(connection, source.order_by(listed.c.position))))
     return connection.execute(listed.delete().where(*chunk)).rowcount, added
 
 

@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from cuebook.actors.notifications.routes.shapes import Channel, Contact, OptOut
 from cuebook.actors.notifications.service import Notifications
-from cuebook.actors.notifications.values import Account, Recipient
+from cuebook.actors.notifications.values import Account
 
 
 def add_routes(api: APIRouter, notifications: Notifications) -> None:
@@ -25,17 +25,10 @@ def add_routes(api: APIRouter, notifications: Notifications) -> None:
         notifications.remove_account(id)
 
     @api.get("/opt-outs")
-    def list_opt_outs(
-        channel: Channel,
-        after_address: str | None = None,
-        after_account: str | None = None,
-        limit: int = 100,
-    ) -> list[OptOut]:
-        paging = after_address or after_account
-        after = Recipient(after_address, account=after_account) if paging else None
+    def list_opt_outs(channel: Channel, offset: int = 0, limit: int = 100) -> list[OptOut]:
         return [
             OptOut(channel=channel, address=each.address, account=each.account)
-            for each in notifications.opt_outs(channel, after=after, limit=limit)
+            for each in notifications.opt_outs(channel, offset=offset, limit=limit)
         ]
 
     # Both are POSTs, so that an address travels in a body and stays out of proxies' logs.

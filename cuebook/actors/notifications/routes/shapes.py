@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, field_validator
 
 from cuebook.actors.notifications.values import Recipient
 
@@ -61,6 +61,14 @@ class NewBatch(Message):
     audience: Literal["accounts"] | None = None
     variables: dict[str, Any] = {}
     at: AwareDatetime | None = None
+
+    @field_validator("at", mode="before")
+    @classmethod
+    def _spelt_out(cls, at: object) -> object:
+        """Pydantic would read 20300131 as seconds since 1970, and so send at once."""
+        if at is not None and not (isinstance(at, str) and ":" in at):
+            raise ValueError("give a time with its zone, such as 2030-01-31T09:00+03:00")
+        return at
 
 
 class Contact(Body):
