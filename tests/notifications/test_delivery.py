@@ -232,7 +232,10 @@ def test_the_packages_own_workers_start_once_and_stop(sqlite_book):
     assert not [thread for thread in threading.enumerate() if thread.name == "cuebook-report"]
 
 
-def test_no_address_or_text_stays_in_memory_after_a_send(sqlite_book):
+def test_no_address_or_text_stays_in_memory_after_a_send(sqlite_book, request):
+    gc.freeze()  # so that only new objects are searched
+    request.addfinalizer(gc.unfreeze)
+
     def is_kept(*parts):
         gc.collect()
         held = (each for holder in gc.get_objects() for each in _within(holder))
