@@ -20,6 +20,10 @@ _COMMANDS = {
     "health": "Check a worker's heartbeat file.",
     "notify": "Send an email or SMS to each recipient in a CSV file.",
     "notifications": "Show or cancel batches of email and SMS.",
+    "orders": "Create and read orders, and set stock.",
+    "payments": "Create, read and check payments.",
+    "activations": "Create and read SIM activations.",
+    "fallout": "List, retry and resolve orders that need an officer.",
     "sandbox": "Run stand-ins for the providers on loopback.",
 }
 

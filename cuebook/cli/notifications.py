@@ -4,12 +4,10 @@ from dataclasses import asdict
 
 import click
 
-from cuebook import ConfigurationError, Cuebook
 from cuebook.actors.notifications import Batch, Notifications
-from cuebook.cli.loading import app_option, load_book
+from cuebook.cli.loading import app_option, json_option, load_book
+from cuebook.cli.packages import installed
 from cuebook.cli.tables import print_json, print_table
-
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
@@ -20,7 +18,7 @@ def notifications() -> None:
 @notifications.command()
 @click.argument("batch", required=False)
 @click.option("--limit", type=click.IntRange(1, 10_000), default=20, show_default=True)
-@_json_option
+@json_option
 @app_option
 def status(batch: str | None, limit: int, as_json: bool, app: str | None) -> None:
     """Show one batch, or the newest, with what has become of their deliveries."""
@@ -30,26 +28,18 @@ def status(batch: str | None, limit: int, as_json: bool, app: str | None) -> Non
 
 @notifications.command()
 @click.argument("batch")
-@_json_option
+@json_option
 @app_option
 def cancel(batch: str, as_json: bool, app: str | None) -> None:
     """Stop whatever a batch has not sent yet."""
     _show(_load(app).batches.cancel(batch), as_json)
 
 
-def installed(book: Cuebook) -> Notifications:
-    if "notifications" not in book.packages:
-        raise ConfigurationError(
-            "this app has no notifications: call cuebook.actors.notifications.install(book) in it"
-        )
-    package: Notifications = book.packages["notifications"]
-    return package
-
-
 def _load(app: str | None) -> Notifications:
     book = load_book(app)
     click.get_current_context().call_on_close(book.close)
-    return installed(book)
+    package: Notifications = installed(book, "notifications")
+    return package
 
 
 def _show(found: Batch | list[Batch], as_json: bool) -> None:

@@ -13,10 +13,10 @@ from cuebook.actors.notifications import Notifications
 from cuebook.actors.notifications.recipients_file import read_recipients
 from cuebook.cli.loading import load_book
 from cuebook.cli.logs import configure_logs
-from cuebook.cli.notifications import installed
 from cuebook.cli.notify_report import Report
 from cuebook.cli.notify_run import deliver
 from cuebook.cli.notify_store import BadRows, store
+from cuebook.cli.packages import installed
 from cuebook.cli.times import time_ahead
 
 
@@ -63,7 +63,7 @@ def notify(
     book = load_book(app)
     click.get_current_context().call_on_close(book.close)
     configure_logs(default_level="warning")
-    notifications = installed(book)
+    notifications: Notifications = installed(book, "notifications")
     warning = _check_provider(notifications, recipients.channel, needed=run)
     message: dict[str, Any] = {"subject": subject, "body": body, "urgent": urgent, "at": at}
     message["key"] = _key_of(subject, body) if key is None else key

@@ -24,13 +24,14 @@ FAULT = "PROVIDER:FAULT[:TIMES[:TO]]"
     "faults",
     multiple=True,
     metavar=FAULT,
-    help="Break the next sends, as in smtp:refuse:2. The providers are smtp, twilio and unifonic; "
+    help="Break the next sends, as in smtp:refuse:2. The providers are smtp, twilio, unifonic, "
+    "moyasar, paymob, stc, mobily, zain and warehouse; "
     "the faults are refuse, reject, drop, hang and garbage. May be repeated.",
 )
 def sandbox(
     smtp_port: int, http_port: int, public_url: str | None, faults: tuple[str, ...]
 ) -> None:
-    """Run stand-ins for SMTP, Twilio and Unifonic.
+    """Run stand-ins for the mail, SMS, payment, activation and fulfilment providers.
 
     Prints the settings that point Cuebook at them, then serves on loopback until stopped.
     """

@@ -3,9 +3,11 @@
 import hmac
 from base64 import b64encode
 from collections.abc import Iterable
+from typing import Any
 from urllib.parse import urlsplit
 
 from cuebook import ConfigurationError
+from cuebook.providers import paymob
 from cuebook.providers.configure import Read, public_url, secret
 from cuebook.providers.twilio import CALLBACK_PATH
 
@@ -17,6 +19,8 @@ class Callers:
         self._public_url = public_url(read)
         self._twilio = secret(read, "CUEBOOK_TWILIO_AUTH_TOKEN")
         self._unifonic = secret(read, name := "CUEBOOK_UNIFONIC_WEBHOOK_SECRET")
+        self._moyasar = secret(read, "CUEBOOK_MOYASAR_WEBHOOK_SECRET")
+        self._paymob = secret(read, "CUEBOOK_PAYMOB_HMAC_SECRET")
         production = (read("CUEBOOK_ENV") or "").lower() == "production"
         if self._unifonic and production and len(self._unifonic) < _SHORTEST_SECRET:
             raise ConfigurationError(f"{name} needs {_SHORTEST_SECRET} characters in production")
@@ -35,6 +39,16 @@ class Callers:
     def is_unifonic(self, given: str) -> bool:
         """Unifonic signs nothing, so the secret is part of the URL."""
         return self._unifonic is not None and _same(self._unifonic, given)
+
+    def is_moyasar(self, webhook: dict[str, Any]) -> bool:
+        """Moyasar signs nothing either: its secret is in the body."""
+        given = webhook.get("secret_token")
+        return self._moyasar is not None and isinstance(given, str) and _same(self._moyasar, given)
+
+    def is_paymob(self, transaction: dict[str, Any], signature: str) -> bool:
+        if self._paymob is None:
+            return False
+        return _same(paymob.signature(self._paymob, transaction), signature.lower())
 
 
 def twilio_signature(token: str, signed: str) -> str:

@@ -13,8 +13,6 @@ from cuebook.providers.messages import Sender
 from cuebook.providers.network import is_loopback
 from cuebook.providers.smtp import SmtpSender
 
-__all__ = ["SANDBOX_SECRET", "email_sender", "public_url", "secret", "sms_sender"]
-
 Read = Callable[[str], str | None]  # gives a setting, or None when it is unset or blank
 
 SANDBOX_SECRET = "cuebook-sandbox-secret"  # every stand-in's password; production refuses it
@@ -29,7 +27,7 @@ SMS_SETTINGS = {
 
 def email_sender(read: Read) -> Sender | None:
     """The SMTP sender, or None when email is not set up at all."""
-    return SmtpSender(*_require(read, "Email", *SMTP)) if any(map(read, SMTP)) else None
+    return SmtpSender(*require(read, "Email", *SMTP)) if any(map(read, SMTP)) else None
 
 
 def sms_sender(read: Read) -> Sender | None:
@@ -67,30 +65,30 @@ def secret(read: Read, name: str) -> str | None:
 
 
 def _twilio(read: Read) -> Sender:
-    account_sid, auth_token, sender = _require(read, "Twilio", *TWILIO)
+    account_sid, auth_token, sender = require(read, "Twilio", *TWILIO)
     # The SID goes into the URL, which is logged: a token put here by mistake must not.
     if not re.fullmatch(r"AC[0-9A-Za-z]+", account_sid):
         raise ConfigurationError("CUEBOOK_TWILIO_ACCOUNT_SID must be the SID that starts with AC")
-    url = _url(read, "CUEBOOK_TWILIO_URL", twilio.URL)
+    url = https_url(read, "CUEBOOK_TWILIO_URL", twilio.URL)
     return twilio.TwilioSender(
         account_sid, auth_token, sender, url=url, public_url=public_url(read)
     )
 
 
 def _unifonic(read: Read) -> Sender:
-    [app_sid] = _require(read, "Unifonic", "CUEBOOK_UNIFONIC_APP_SID")
-    url = _url(read, "CUEBOOK_UNIFONIC_URL", unifonic.URL)
+    [app_sid] = require(read, "Unifonic", "CUEBOOK_UNIFONIC_APP_SID")
+    url = https_url(read, "CUEBOOK_UNIFONIC_URL", unifonic.URL)
     return unifonic.UnifonicSender(app_sid, read("CUEBOOK_UNIFONIC_SENDER_ID"), url=url)
 
 
-def _require(read: Read, what: str, *names: str) -> list[str]:
+def require(read: Read, what: str, *names: str) -> list[str]:
     values = {name: secret(read, name) or "" for name in names}
     if missing := [name for name, value in values.items() if not value]:
         raise ConfigurationError(f"{what} is only partly set up: set {' and '.join(missing)}")
     return list(values.values())
 
 
-def _url(read: Read, name: str, default: str) -> str:
+def https_url(read: Read, name: str, default: str) -> str:
     text = read(name) or default
     with suppress(httpx.InvalidURL, ValueError):
         url = httpx.URL(text)

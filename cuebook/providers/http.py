@@ -4,6 +4,7 @@ import ssl
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 
@@ -19,6 +20,7 @@ HEADERS = {"Accept": "application/json", "User-Agent": "cuebook"}
 class Reply:
     status: int  # a plain number: some providers use codes that HTTP does not define
     json: dict[str, Any] = field(repr=False)  # empty unless the body is a JSON object
+    items: list[Any] | None = field(default=None, repr=False)  # if it is a JSON array
 
     @property
     def ok(self) -> bool:
@@ -33,6 +35,16 @@ class Reply:
             return BadCredentials
         return Permanent if 400 <= self.status < 500 else SendUnknown
 
+    def refusal(self, name: str) -> CuebookError:
+        return failure(
+            self.failure_kind, f"{name}_HTTP_{self.status}", f"it answered {self.status}"
+        )
+
+
+def segment(text: str) -> str:
+    """Text as one part of a path. Dots are encoded too, or `..` would climb."""
+    return quote(text, safe="").replace(".", "%2E")
+
 
 class Api:
     """Each call has its own connection.
@@ -43,7 +55,7 @@ class Api:
 
     def __init__(self, name: str, url: str, auth: tuple[str, str] | None = None) -> None:
         self._name = name
-        self._url = url.rstrip("/")
+        self._url = url
         self._auth = auth
         self._use_proxies = not is_loopback(httpx.URL(url).host)
 
@@ -52,10 +64,14 @@ class Api:
         return httpx.create_ssl_context()
 
     def post(self, path: str, form: dict[str, str], seconds: float) -> Reply:
+        return self.request("POST", path, seconds, data=form)
+
+    def request(self, method: str, path: str, seconds: float, **options: Any) -> Reply:
+        """`options` are those of httpx."""
         kind: type[CuebookError]
         with Deadline(seconds) as deadline:
             try:
-                return self._post(path, form, deadline)
+                return self._request(method, path, deadline, options)
             except UnicodeEncodeError:
                 kind, code, reason = Permanent, "MESSAGE_INVALID", "the text is not valid Unicode"
             except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
@@ -68,7 +84,9 @@ class Api:
                     code, reason = "SEND_TIMEOUT", f"no complete reply came in {seconds:g} s"
         raise failure(kind, f"{self._name}_{code}", reason)
 
-    def _post(self, path: str, form: dict[str, str], deadline: Deadline) -> Reply:
+    def _request(
+        self, method: str, path: str, deadline: Deadline, options: dict[str, Any]
+    ) -> Reply:
         def trace(event: str, details: dict[str, Any]) -> None:
             if event.endswith(".connect_tcp.complete"):
                 deadline.watch(details["return_value"].get_extra_info("socket"))
@@ -81,9 +99,18 @@ class Api:
             verify=self._tls,
             trust_env=self._use_proxies,
         ) as client:
-            response = client.post(self._url + path, data=form, extensions={"trace": trace})
+            response = client.request(
+                method,
+                self._url.rstrip("/") + path if path else self._url,
+                extensions={"trace": trace},
+                **options,
+            )
         try:
             body = response.json()
         except (ValueError, RecursionError):
             body = None
-        return Reply(response.status_code, body if isinstance(body, dict) else {})
+        return Reply(
+            response.status_code,
+            body if isinstance(body, dict) else {},
+            body if isinstance(body, list) else None,
+        )

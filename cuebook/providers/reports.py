@@ -1,13 +1,12 @@
 """What SMS providers post back about a message, read into one shape. No address is kept."""
 
-import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import parse_qsl
 
 from cuebook import InvalidInput
+from cuebook.providers.fields import json_object, part, required, word
 
 Outcome = Literal["sent", "delivered", "failed"]
 
@@ -45,48 +44,34 @@ def read_form(body: bytes) -> list[tuple[str, str]]:
 
 
 def twilio_report(form: Mapping[str, str], reference: str | None) -> DeliveryReport:
-    status = _required(form, "MessageStatus").lower()
+    status = required(form, "MessageStatus").lower()
     return DeliveryReport(
         provider="twilio",
-        message_id=_required(form, "MessageSid"),
+        message_id=required(form, "MessageSid"),
         status=status,
         outcome=_TWILIO.get(status),
-        reference=_word(reference),
-        error_code=_word(form.get("ErrorCode")),
+        reference=word(reference),
+        error_code=word(form.get("ErrorCode")),
     )
 
 
 def unifonic_report(body: bytes) -> DeliveryReport | None:
     """Either of Unifonic's shapes. None for an event that is not about a delivery."""
-    try:
-        event = json.loads(body) if body.lstrip()[:1] in b"{[" else dict(read_form(body))
-    except (ValueError, RecursionError):
-        raise InvalidInput("the body is neither JSON nor a form") from None
-    if not isinstance(event, dict):
-        raise InvalidInput("the body is not a JSON object")
+    is_json = body.lstrip()[:1] in b"{["
+    event: Mapping[str, object] = json_object(body) if is_json else dict(read_form(body))
     if event.get("eventName", "dlr") != "dlr":
         return None
-    if isinstance(fields := event.get("body"), dict):
+    fields: Mapping[str, object] = part(event, "body")
+    if fields:
         names = "messageId", "finalStatus", "correlationId"
     else:
         fields, names = event, ("MessageID", "DLR", "CorrelationID")
-    message_id, status = _required(fields, names[0]), _required(fields, names[1]).lower()
+    message_id, status = required(fields, names[0]), required(fields, names[1]).lower()
     return DeliveryReport(
         provider="unifonic",
         message_id=message_id,
         status=status,
         outcome=_UNIFONIC.get(status),
-        reference=_word(fields.get(names[2])),
-        error_code=_word(fields.get("errorCode")),
+        reference=word(fields.get(names[2])),
+        error_code=word(fields.get("errorCode")),
     )
-
-
-def _word(value: object) -> str | None:
-    fits = type(value) in (str, int) and re.fullmatch(r"[\w .:-]{1,100}", str(value), re.ASCII)
-    return str(value) if fits else None
-
-
-def _required(fields: Mapping[str, object], name: str) -> str:
-    if (word := _word(fields.get(name))) is None:
-        raise InvalidInput(f"the report's {name} is missing, or is not a short, plain word")
-    return word

@@ -6,12 +6,15 @@ from typing import Self
 
 from cuebook.providers.configure import SANDBOX_SECRET
 from cuebook.sandbox.control import Control
+from cuebook.sandbox.gateways import MOYASAR_KEY, GatewayStandIns
 from cuebook.sandbox.http import serve_http
+from cuebook.sandbox.operator import BASE, CAPABILITIES, OperatorStandIn
 from cuebook.sandbox.reports import Reporter
 from cuebook.sandbox.smtp import serve_smtp
 from cuebook.sandbox.state import Accepted, State
 from cuebook.sandbox.twilio import ACCOUNT_SID, TwilioStandIn
 from cuebook.sandbox.unifonic import UnifonicStandIn
+from cuebook.sandbox.warehouse import WarehouseStandIn
 
 __all__ = ["Accepted", "Sandbox"]
 
@@ -33,6 +36,7 @@ class Sandbox:
         self._smtp_port = smtp_port
         self._http_port = http_port
         self._state = State()
+        self._gateways = GatewayStandIns(self._state, self._reporter)
         self._servers = ExitStack()
 
     def __enter__(self) -> Self:
@@ -40,7 +44,11 @@ class Sandbox:
             **Control(self._state).routes,
             **TwilioStandIn(self._state, self._reporter).routes,
             **UnifonicStandIn(self._state, self._reporter).routes,
+            **self._gateways.routes,
+            **WarehouseStandIn(self._state).routes,
         }
+        for name in CAPABILITIES:
+            routes |= OperatorStandIn(self._state, name).routes
         with ExitStack() as servers:
             self._smtp_port = servers.enter_context(serve_smtp(self._state, self._smtp_port))
             self._http_port = servers.enter_context(serve_http(routes, self._http_port))
@@ -59,6 +67,14 @@ class Sandbox:
 
     def environment(self) -> dict[str, str]:
         """The settings that point the real clients here."""
+        operators = {}
+        for name, capability in CAPABILITIES.items():
+            prefix = f"CUEBOOK_OPERATOR_{name.upper()}_"
+            operators |= {
+                f"{prefix}URL": f"{self.url}/{name}/{BASE}",
+                f"{prefix}TOKEN": SANDBOX_SECRET,
+            }
+            operators |= {prefix + capability: "true"} if capability else {}
         return {
             "CUEBOOK_SMTP_URL": f"smtp://sandbox:{SANDBOX_SECRET}@127.0.0.1:{self._smtp_port}",
             "CUEBOOK_MAIL_FROM": "sandbox@example.com",
@@ -71,11 +87,33 @@ class Sandbox:
             "CUEBOOK_UNIFONIC_APP_SID": SANDBOX_SECRET,
             "CUEBOOK_UNIFONIC_SENDER_ID": "Sandbox",
             "CUEBOOK_UNIFONIC_WEBHOOK_SECRET": SANDBOX_SECRET,
+            "CUEBOOK_MOYASAR_URL": f"{self.url}/v1",
+            "CUEBOOK_MOYASAR_SECRET_KEY": MOYASAR_KEY,
+            "CUEBOOK_MOYASAR_WEBHOOK_SECRET": SANDBOX_SECRET,
+            "CUEBOOK_PAYMOB_URL": self.url,
+            "CUEBOOK_PAYMOB_API_KEY": SANDBOX_SECRET,
+            "CUEBOOK_PAYMOB_HMAC_SECRET": SANDBOX_SECRET,
+            "CUEBOOK_FULFILMENT_URL": f"{self.url}/warehouse",
+            "CUEBOOK_FULFILMENT_SECRET": SANDBOX_SECRET,
+            **operators,
             **({"CUEBOOK_PUBLIC_URL": self._public_url} if self._public_url else {}),
         }
 
+    def pay(
+        self,
+        gateway: str,
+        payment_id: str,
+        amount: int,
+        currency: str = "SAR",
+        *,
+        status: str = "paid",
+        webhook: bool = True,
+    ) -> str:
+        """Act as a customer at the checkout, or reverse their last charge. Gives the gateway's ID."""
+        return self._gateways.pay(gateway, payment_id, amount, currency, status, webhook)
+
     def fail(self, provider: str, fault: str, times: int = 1, to: str | None = None) -> None:
-        """Break the next sends to "smtp", "twilio" or "unifonic", or only those for `to`.
+        """Break the next calls to a stand-in, such as "smtp" or "stc", or only those for `to`.
 
         "refuse" (for now) and "reject" (for good) take nothing. "drop", "hang" and "garbage"
         take the message and spoil the reply. Faults apply in the order they were given.

@@ -5,11 +5,14 @@ import socketserver
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.message import Message
 from http.server import BaseHTTPRequestHandler
-from urllib.parse import parse_qsl
+from typing import Any
+from urllib.parse import parse_qsl, unquote
 
+from cuebook import InvalidInput
+from cuebook.providers.fields import json_object
 from cuebook.sandbox.state import Fault
 
 MAX_BODY = 1_000_000
@@ -20,10 +23,17 @@ class Request:
     headers: Message
     query: dict[str, str]
     body: bytes
+    tail: str = ""  # what the * of its route stands for
 
     @property
     def form(self) -> dict[str, str]:
         return dict(parse_qsl(self.body.decode(errors="replace")))
+
+    @property
+    def json(self) -> dict[str, Any]:
+        with suppress(InvalidInput):
+            return json_object(self.body)
+        return {}
 
 
 @dataclass(frozen=True)
@@ -90,6 +100,9 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(self.headers, dict(parse_qsl(query)), self.rfile.read(int(length)))
         if route := self.server.routes.get(f"{self.command} {path}"):
             return route(request)
+        parent, _, tail = path.rpartition("/")
+        if route := self.server.routes.get(f"{self.command} {parent}/*"):
+            return route(replace(request, tail=unquote(tail)))
         return Response(404, {"error": "no such route", "routes": list(self.server.routes)})
 
     def _write(self, status: int, content_type: str, body: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Posts delivery reports as the SMS providers do, but only ever to loopback."""
+"""Posts callbacks as the providers do, but only ever to loopback."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -21,6 +21,7 @@ class Reporter:
 
     def __init__(self, statuses: Sequence[str], public_url: str | None) -> None:
         self._statuses = statuses
+        self._public_url = public_url
         self._unifonic_url = public_url and f"{public_url}/webhooks/unifonic/{SANDBOX_SECRET}"
 
     def twilio(self, message: Accepted, callback: str | None) -> None:
@@ -33,6 +34,10 @@ class Reporter:
             return {"data": form, "headers": {"X-Twilio-Signature": signature}}
 
         _post_each(url, self._statuses, request)
+
+    def webhook(self, path: str, body: object) -> None:
+        url = self._public_url and f"{self._public_url}/webhooks/{path}"
+        _post_each(url, ["once"], lambda _: {"json": body})
 
     def unifonic(self, message: Accepted) -> None:
         def request(status: str) -> dict[str, Any]:

@@ -6,7 +6,8 @@ from enum import StrEnum
 
 from cuebook import InvalidInput
 
-PROVIDERS = ("smtp", "twilio", "unifonic")
+OPERATORS = ("stc", "mobily", "zain")
+PROVIDERS = ("smtp", "twilio", "unifonic", "moyasar", "paymob", *OPERATORS, "warehouse")
 
 
 class Fault(StrEnum):
@@ -19,7 +20,7 @@ class Fault(StrEnum):
 
 @dataclass(frozen=True)
 class Accepted:
-    """A message that a stand-in took. Phone numbers are given with their `+`."""
+    """A message, line or shipment that a stand-in took. Phone numbers are given with their `+`."""
 
     provider: str
     message_id: str

@@ -5,7 +5,9 @@ from inspect import iscoroutinefunction
 from pathlib import Path
 
 from cuebook import ConfigurationError, Cuebook
-from cuebook.actors.notifications import addresses, senders, templates
+from cuebook.actors.common import addresses, checks
+from cuebook.actors.common.checks import NotFound
+from cuebook.actors.notifications import senders, templates
 from cuebook.actors.notifications.courier import Courier
 from cuebook.actors.notifications.service import Notifications
 from cuebook.actors.notifications.values import (
@@ -17,7 +19,6 @@ from cuebook.actors.notifications.values import (
     Delivery,
     Draft,
     InvalidRecipients,
-    NotFound,
     Recipient,
     Status,
     Submission,
@@ -66,18 +67,8 @@ def install(
     for name, category in categories.items():
         if not isinstance(category, Category):
             raise ConfigurationError(f"the category {name!r} must be a Category(...)")
-    optional = {
-        "send": send,
-        "run_batch": run_batch,
-        "reconcile_handoffs": reconcile_handoffs,
-        "normalise_callback": normalise_callback,
-    }
-    hooks = {name: hook for name, hook in optional.items() if hook is not None}
-    for name, hook in {**hooks, "render": render, "resolve_locale": resolve_locale}.items():
-        if not callable(hook):
-            raise ConfigurationError(f"{name} must be a function, not {type(hook).__name__}")
-        if iscoroutinefunction(hook):
-            raise ConfigurationError(f"{name} must not be async: nothing would await it")
+    checks.hooks(render=render, send=send, resolve_locale=resolve_locale, run_batch=run_batch)
+    checks.hooks(reconcile_handoffs=reconcile_handoffs, normalise_callback=normalise_callback)
     region = addresses.check_region(book.settings.text("CUEBOOK_PHONE_REGION") or "SA")
     routes = senders.host_routes(send) if send else senders.provider_routes(book)
     courier = Courier(categories, render, resolve_locale, routes)

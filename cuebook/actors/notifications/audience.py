@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cuebook import InvalidInput
-from cuebook.actors.notifications import checks, directory
+from cuebook.actors.common import checks
+from cuebook.actors.notifications import directory
 from cuebook.actors.notifications.channels import check_channel
 from cuebook.actors.notifications.names import channel_of, fold
 from cuebook.actors.notifications.templates import DEFAULT_LOCALE, Template, check_content

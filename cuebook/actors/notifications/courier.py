@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 import sqlalchemy as sa
 
 from cuebook import InvalidInput, Job, NotSent, Permanent, current_job
+from cuebook.actors.common.sql import Row
 from cuebook.actors.notifications import directory, store
 from cuebook.actors.notifications.bookkeeping import SEND, record_sent
 from cuebook.actors.notifications.senders import Routes
@@ -109,7 +110,7 @@ class Courier:
         return OutgoingMessage(draft.delivery_id, draft.address, **asdict(content))
 
 
-def _draft(row: store.Row, contact: directory.Contact) -> Draft:
+def _draft(row: Row, contact: directory.Contact) -> Draft:
     return Draft(
         delivery_id=row.id,
         notification_id=row.notification_id,

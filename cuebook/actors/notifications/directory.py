@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 
 from cuebook import InvalidInput
-from cuebook.actors.notifications import addresses, checks
-from cuebook.actors.notifications.tables import accounts, opt_outs, privately
+from cuebook.actors.common import addresses, checks
+from cuebook.actors.common.sql import privately
+from cuebook.actors.notifications.tables import accounts, opt_outs
 from cuebook.actors.notifications.values import Account, Category, Recipient
 
 OPTED_OUT = "opted_out"

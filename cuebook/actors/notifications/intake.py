@@ -9,12 +9,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from cuebook import Cuebook, InvalidInput, WrongState
-from cuebook.actors.notifications import audience, checks, store, wording
+from cuebook.actors.common import checks
+from cuebook.actors.common.sql import Row, Transaction, now
+from cuebook.actors.notifications import audience, store, wording
 from cuebook.actors.notifications.audience import Audience
 from cuebook.actors.notifications.channels import CHANNELS, check_channel
 from cuebook.actors.notifications.courier import Courier
 from cuebook.actors.notifications.orchestration import batch_store
-from cuebook.actors.notifications.tables import Transaction, deliveries, listed, now
+from cuebook.actors.notifications.tables import deliveries, listed
 from cuebook.actors.notifications.templates import DEFAULT_LOCALE, compile_for, render
 from cuebook.actors.notifications.values import InvalidRecipients, Recipient, Submission
 
@@ -35,7 +37,7 @@ class Send:
 class Admission:
     submission: Submission
     fresh: list[dict[str, Any]]  # rows for the recipients who are new
-    stored: list[store.Row]  # those who have a delivery
+    stored: list[Row]  # those who have a delivery
     earlier_batches: set[str | None]  # of those who are not new
 
 
@@ -129,7 +131,7 @@ def admit(connection: sa.Connection, send: Send, at: datetime | None) -> Admissi
     return Admission(submission, fresh, stored, {row.batch_id for row in (*awaiting, *stored)})
 
 
-def refuse_another_time(connection: sa.Connection, batch: store.Row, at: datetime | None) -> None:
+def refuse_another_time(connection: sa.Connection, batch: Row, at: datetime | None) -> None:
     """Leaving it at its first time without a word would be as wrong as moving it."""
     if batch.scheduled_at not in (None, at) and batch.scheduled_at > now(connection):
         raise WrongState(

@@ -6,9 +6,9 @@ from types import MappingProxyType
 import sqlalchemy as sa
 
 from cuebook import Cuebook, State
+from cuebook.actors.common.sql import Row
 from cuebook.actors.notifications.bookkeeping import on_change
 from cuebook.actors.notifications.channels import CHANNELS
-from cuebook.actors.notifications.store import Row
 from cuebook.actors.notifications.tables import deliveries
 from cuebook.actors.notifications.values import PENDING
 

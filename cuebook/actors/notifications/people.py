@@ -3,10 +3,13 @@
 from dataclasses import asdict, replace
 
 from cuebook import Cuebook, InvalidInput
-from cuebook.actors.notifications import addresses, checks, directory
+from cuebook.actors.common import addresses, checks
+from cuebook.actors.common.checks import NotFound
+from cuebook.actors.common.sql import Transaction, insert, privately
+from cuebook.actors.notifications import directory
 from cuebook.actors.notifications.channels import check_channel
-from cuebook.actors.notifications.tables import Transaction, accounts, insert, opt_outs, privately
-from cuebook.actors.notifications.values import Account, NotFound, Recipient
+from cuebook.actors.notifications.tables import accounts, opt_outs
+from cuebook.actors.notifications.values import Account, Recipient
 
 
 class People:
@@ -67,10 +70,12 @@ class People:
     def opt_outs(self, channel: str, *, offset: int = 0, limit: int = 100) -> list[Recipient]:
         """Paged by position, so that no address has to travel in a URL."""
         check_channel(channel)
-        if type(offset) is not int or not 0 <= offset < 2**31:
-            raise InvalidInput("offset must be a whole number, from 0")
         query = opt_outs.select().with_only_columns(opt_outs.c.recipient).filter_by(channel=channel)
-        query = query.order_by("recipient").offset(offset).limit(checks.count("limit", limit))
+        query = (
+            query.order_by("recipient")
+            .offset(checks.offset(offset))
+            .limit(checks.count("limit", limit))
+        )
         with self._book.transaction() as connection:
             found = [
                 (each, directory.account_id(each))

@@ -6,7 +6,10 @@ from types import MappingProxyType
 import sqlalchemy as sa
 
 from cuebook import Cuebook, InvalidInput, Rate
-from cuebook.actors.notifications import checks, jobs, store
+from cuebook.actors.common import checks
+from cuebook.actors.common.checks import NotFound
+from cuebook.actors.common.sql import Row, Transaction
+from cuebook.actors.notifications import jobs, store
 from cuebook.actors.notifications.channels import CHANNELS, check_channel
 from cuebook.actors.notifications.courier import Courier
 from cuebook.actors.notifications.intake import Intake, admit
@@ -14,9 +17,9 @@ from cuebook.actors.notifications.orchestration import lane, sweep
 from cuebook.actors.notifications.orchestration.batches import Batches
 from cuebook.actors.notifications.orchestration.callbacks import Callbacks
 from cuebook.actors.notifications.people import People
-from cuebook.actors.notifications.tables import Transaction, notifications
+from cuebook.actors.notifications.tables import notifications
 from cuebook.actors.notifications.templates import render
-from cuebook.actors.notifications.values import Delivery, NotFound, Recipient, Status, Submission
+from cuebook.actors.notifications.values import Delivery, Recipient, Status, Submission
 from cuebook.actors.notifications.wording import Templates
 from cuebook.actors.notifications.workers import Workers
 
@@ -157,7 +160,7 @@ def _of(connection: sa.Connection, notification_id: str) -> dict[str, str]:
     return {"notification_id": id}
 
 
-def _find(connection: sa.Connection, ids: Sequence[str]) -> list[store.Row]:
+def _find(connection: sa.Connection, ids: Sequence[str]) -> list[Row]:
     rows = store.find_ids(connection, [checks.name("a delivery's ID", id) for id in ids])
     if missing := set(ids) - {row.id for row in rows}:
         raise NotFound(f"there is no delivery {min(missing)!r}")

@@ -8,18 +8,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from cuebook import InvalidInput
+from cuebook.actors.common.sql import Row, insert, privately
 from cuebook.actors.notifications import directory
-from cuebook.actors.notifications.tables import (
-    batches,
-    deliveries,
-    insert,
-    listed,
-    notifications,
-    privately,
-)
+from cuebook.actors.notifications.tables import batches, deliveries, listed, notifications
 from cuebook.actors.notifications.values import SETTLED, BatchStatus, Delivery, Status
-
-Row = sa.Row[*tuple[Any, ...]]
 
 CHUNK = 1000  # values in one statement
 

@@ -1,30 +1,11 @@
 """The package's tables. Times come from the database's clock."""
 
-from datetime import UTC, datetime
-from typing import Any
-
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.orm import Session
 
+from cuebook.actors.common.sql import Moment
 from cuebook.actors.notifications.values import Status
 
-Transaction = Session | sa.Connection
-
 metadata = sa.MetaData()
-
-
-class Moment(sa.TypeDecorator[datetime]):
-    """Always in UTC, because SQLite drops the zone."""
-
-    impl = sa.DateTime(timezone=True)
-    cache_ok = True
-
-    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
-        return value and value.astimezone(UTC)
-
-    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
-        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
 
 
 notifications = sa.Table(
@@ -156,19 +137,3 @@ callbacks = sa.Table(
     sa.Column("received_at", Moment, nullable=False, default=sa.func.now()),
     sa.Column("processed_at", Moment),
 )
-
-
-def privately(
-    connection: sa.Connection, statement: sa.Executable
-) -> sa.CursorResult[*tuple[Any, ...]]:
-    """For one with an address or text in it: SQLAlchemy's cache would keep those values alive."""
-    return connection.execute(statement, execution_options={"compiled_cache": None})
-
-
-def now(connection: sa.Connection) -> datetime:
-    return connection.execute(sa.select(sa.func.now(type_=Moment))).scalar_one()
-
-
-def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
-    """An insert that has ON CONFLICT, on either database."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)

@@ -10,7 +10,7 @@ from jinja2 import meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from cuebook import InvalidInput
-from cuebook.actors.notifications import checks
+from cuebook.actors.common import checks
 from cuebook.actors.notifications.names import as_variable, fold
 from cuebook.actors.notifications.values import Content, Draft
 

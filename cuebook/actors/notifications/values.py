@@ -149,10 +149,6 @@ class Text:
     html: str | None = field(default=None, repr=False)
 
 
-class NotFound(InvalidInput, LookupError):
-    code = "NOT_FOUND"
-
-
 class InvalidRecipients(InvalidInput):
     """`problems` gives each cause by position. The message has no address, so it can be logged."""
 

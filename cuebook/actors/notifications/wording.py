@@ -8,9 +8,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from cuebook import Cuebook, InvalidInput
-from cuebook.actors.notifications import checks
+from cuebook.actors.common import checks
+from cuebook.actors.common.sql import Transaction, insert
 from cuebook.actors.notifications.channels import check_channel
-from cuebook.actors.notifications.tables import Transaction, insert, templates
+from cuebook.actors.notifications.tables import templates
 from cuebook.actors.notifications.templates import (
     DEFAULT_LOCALE,
     MAX_BODY,

@@ -7,10 +7,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cuebook.actors.notifications import checks, store
-from cuebook.actors.notifications.store import CHUNK, Row
+from cuebook.actors.common import checks
+from cuebook.actors.common.checks import NotFound
+from cuebook.actors.common.sql import Row
+from cuebook.actors.notifications import store
+from cuebook.actors.notifications.store import CHUNK
 from cuebook.actors.notifications.tables import batches, listed
-from cuebook.actors.notifications.values import UNFINISHED, Batch, BatchStatus, NotFound
+from cuebook.actors.notifications.values import UNFINISHED, Batch, BatchStatus
 
 b = batches.c
 

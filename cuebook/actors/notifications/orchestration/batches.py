@@ -9,19 +9,19 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from cuebook import Cuebook, CuebookError, InvalidInput, Permanent, State
-from cuebook.actors.notifications import checks
+from cuebook.actors.common import checks
+from cuebook.actors.common.checks import NotFound
+from cuebook.actors.common.sql import Transaction, now
 from cuebook.actors.notifications.audience import Audience
 from cuebook.actors.notifications.intake import Intake, Send, admit, refuse_another_time
 from cuebook.actors.notifications.jobs import DeliveryJobs
 from cuebook.actors.notifications.orchestration import batch_store, expansion
 from cuebook.actors.notifications.orchestration.lane import LANE
-from cuebook.actors.notifications.tables import Transaction, now
 from cuebook.actors.notifications.values import (
     UNFINISHED,
     Batch,
     BatchStatus,
     InvalidRecipients,
-    NotFound,
     Recipient,
     Submission,
 )

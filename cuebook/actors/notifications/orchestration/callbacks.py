@@ -9,15 +9,15 @@ from hashlib import sha256
 import sqlalchemy as sa
 
 from cuebook import Cuebook, CuebookError, InvalidInput, Keep, Retry, Snooze, WrongState
-from cuebook.actors.notifications import checks
+from cuebook.actors.common import checks
+from cuebook.actors.common.checks import NotFound
+from cuebook.actors.common.sql import Row, Transaction, insert, now
 from cuebook.actors.notifications.bookkeeping import SEND
 from cuebook.actors.notifications.channels import check_channel
 from cuebook.actors.notifications.jobs import DeliveryJobs
 from cuebook.actors.notifications.orchestration import outcomes
 from cuebook.actors.notifications.orchestration.lane import LANE
-from cuebook.actors.notifications.store import Row
-from cuebook.actors.notifications.tables import Transaction, callbacks, insert, now
-from cuebook.actors.notifications.values import NotFound
+from cuebook.actors.notifications.tables import callbacks
 from cuebook.providers.reports import DeliveryReport
 
 BACKOFF = 10

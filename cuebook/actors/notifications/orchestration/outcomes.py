@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from cuebook.actors.notifications.store import Row
+from cuebook.actors.common.sql import Row
 from cuebook.actors.notifications.tables import deliveries
 from cuebook.actors.notifications.values import Status
 

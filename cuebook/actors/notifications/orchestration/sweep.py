@@ -7,13 +7,15 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from cuebook import Cuebook, InvalidInput, State
-from cuebook.actors.notifications import checks
+from cuebook import Cuebook
+from cuebook.actors.common import checks
+from cuebook.actors.common.jobs import ensure_job
+from cuebook.actors.common.sql import Row, now
 from cuebook.actors.notifications.jobs import DeliveryJobs
 from cuebook.actors.notifications.orchestration.batches import KEY, Batches
 from cuebook.actors.notifications.orchestration.lane import LANE
-from cuebook.actors.notifications.store import FOR_JOB, Row
-from cuebook.actors.notifications.tables import batches, deliveries, now
+from cuebook.actors.notifications.store import FOR_JOB
+from cuebook.actors.notifications.tables import batches, deliveries
 from cuebook.actors.notifications.values import UNFINISHED, BatchStatus, Status
 
 EVERY, STALE_AFTER, BATCH_SIZE = 60, 900, 200
@@ -21,7 +23,6 @@ SENDING_STALE = 60
 
 _NAME = "reconcile-notification-handoffs"
 _FIRST = "startup-notification-reconciliation"
-_A_YEAR = 365 * 86400
 
 logger = logging.getLogger("cuebook.notifications")
 
@@ -47,13 +48,9 @@ class Sweep:
         batch_size: int = BATCH_SIZE,
     ) -> None:
         """Sweep at once, and from now on with these settings."""
-        args = _seconds(stale_after), checks.count("batch_size", batch_size)
+        args = checks.seconds("stale_after", stale_after), checks.count("batch_size", batch_size)
         self._book.schedule(_NAME, self.actor, every=every, args=args)
-        with self._book.transaction():
-            earlier = self._book.jobs.find(self.actor, _FIRST)
-            if earlier and earlier.state in (State.COMPLETED, State.FAILED, State.CANCELLED):
-                self._book.jobs.remove(earlier.id, reason="the sweep is scheduled anew")
-            self.actor.send_with_options(args=args, key=_FIRST)
+        ensure_job(self._book, self.actor, _FIRST, *args, even_cancelled=True)
 
     def unschedule(self) -> bool:
         """Say whether there was a schedule. A sweep that is already queued still runs."""
@@ -64,7 +61,7 @@ class Sweep:
     ) -> dict[str, int]:
         """The default work of the sweep's job. Counts the deliveries and batches handed over."""
         stale, limit = (
-            timedelta(seconds=_seconds(stale_after)),
+            timedelta(seconds=checks.seconds("stale_after", stale_after)),
             checks.count("batch_size", batch_size),
         )
         handed = {"deliveries": 0, "batches": 0}
@@ -115,14 +112,3 @@ def _hand_over(kind: str, id: str, enqueue: Callable[[], object]) -> bool:
     except Exception as error:  # the others must still get their turn
         logger.warning("could not enqueue %s %s again: %s", kind, id, type(error).__name__)
         return False
-
-
-def _seconds(value: object) -> float:
-    seconds = value.total_seconds() if isinstance(value, timedelta) else value
-    if (
-        isinstance(seconds, bool)
-        or not isinstance(seconds, int | float)
-        or not 0 <= seconds <= _A_YEAR
-    ):
-        raise InvalidInput("stale_after must be seconds or a timedelta, from 0 up to a year")
-    return seconds

@@ -1,19 +1,16 @@
-"""The bodies of requests. A misspelt field is refused, not ignored."""
+"""The bodies of requests."""
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, field_validator
+from pydantic import AwareDatetime, Field, StrictBool, field_validator
 
+from cuebook.actors.common.web import Body
 from cuebook.actors.notifications.values import Recipient
 
 MAX_DIRECT = 1000
 MAX_LISTED = 100_000
 
 Channel = Literal["email", "sms"]
-
-
-class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")
 
 
 class Somebody(Body):

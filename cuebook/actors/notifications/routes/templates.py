@@ -2,9 +2,10 @@
 
 from fastapi import APIRouter
 
+from cuebook.actors.common.checks import NotFound
 from cuebook.actors.notifications.routes.shapes import Channel, Wording
 from cuebook.actors.notifications.service import Notifications
-from cuebook.actors.notifications.values import NotFound, Text
+from cuebook.actors.notifications.values import Text
 
 
 def add_routes(api: APIRouter, notifications: Notifications) -> None:

@@ -2,24 +2,18 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, HTTPException, Request, Response
+from fastapi import APIRouter, Header, HTTPException, Request, Response
 
+from cuebook.actors.common.web import RawBody
 from cuebook.actors.notifications.service import Notifications
 from cuebook.providers import reports
 from cuebook.providers.callers import Callers
 
 
-async def _body(request: Request) -> bytes:
-    return await request.body()
-
-
-Body = Annotated[bytes, Depends(_body)]
-
-
 def add_routes(hooks: APIRouter, notifications: Notifications, callers: Callers) -> None:
     @hooks.post("/twilio", response_class=Response)
     def twilio(
-        request: Request, body: Body, x_twilio_signature: Annotated[str, Header()] = ""
+        request: Request, body: RawBody, x_twilio_signature: Annotated[str, Header()] = ""
     ) -> None:
         form = reports.read_form(body)
         query = request.scope["query_string"].decode("latin-1")
@@ -30,7 +24,7 @@ def add_routes(hooks: APIRouter, notifications: Notifications, callers: Callers)
         notifications.callbacks.receive(report)
 
     @hooks.post("/unifonic/{secret:path}", response_class=Response)
-    def unifonic(secret: str, body: Body) -> None:
+    def unifonic(secret: str, body: RawBody) -> None:
         if not callers.is_unifonic(secret):
             raise HTTPException(403, "the URL does not end in CUEBOOK_UNIFONIC_WEBHOOK_SECRET")
         if report := reports.unifonic_report(body):

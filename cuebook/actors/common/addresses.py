@@ -8,7 +8,7 @@ import phonenumbers
 from email_validator import EmailNotValidError, validate_email
 
 from cuebook import ConfigurationError, InvalidInput
-from cuebook.actors.notifications import checks
+from cuebook.actors.common import checks
 
 MAX_LENGTH = 500  # with room for a display name
 

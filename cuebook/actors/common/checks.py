@@ -1,15 +1,21 @@
 """Checks on callers' values, made before anything is written. Errors never quote the text."""
 
 import json
+import re
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
+from inspect import iscoroutinefunction
 from typing import Any
 
-from cuebook import InvalidInput
+from cuebook import ConfigurationError, InvalidInput
 
 MAX_NAME = 200
 MAX_PAGE = 10_000
 MAX_VARIABLES = 64_000  # characters of JSON for one recipient
+
+
+class NotFound(InvalidInput, LookupError):
+    code = "NOT_FOUND"
 
 
 def text(what: str, value: object, limit: int) -> str:
@@ -28,10 +34,39 @@ def name(what: str, value: object) -> str:
     return checked
 
 
+def identifier(what: str, value: object) -> str:
+    """One that fits in a URL and in a job's key."""
+    if not re.fullmatch(r"\w[\w.:-]{0,99}", checked := name(what, value)):
+        raise InvalidInput(f"{what} must be up to 100 letters, digits and . : - _")
+    return checked
+
+
 def count(what: str, value: object) -> int:
     if type(value) is not int or not 1 <= value <= MAX_PAGE:
         raise InvalidInput(f"{what} must be a whole number from 1 to {MAX_PAGE:,}")
     return value
+
+
+def offset(value: object) -> int:
+    if type(value) is not int or not 0 <= value < 2**31:
+        raise InvalidInput("offset must be a whole number, from 0")
+    return value
+
+
+def hooks(**given: object) -> None:
+    """The host's own functions. None stands for the default."""
+    for name, hook in given.items():
+        if hook is not None and not callable(hook):
+            raise ConfigurationError(f"{name} must be a function, not {type(hook).__name__}")
+        if iscoroutinefunction(hook):
+            raise ConfigurationError(f"{name} must not be async: nothing would await it")
+
+
+def seconds(what: str, value: object) -> float:
+    span = value.total_seconds() if isinstance(value, timedelta) else value
+    if isinstance(span, bool) or not isinstance(span, int | float) or not 0 <= span <= 365 * 86400:
+        raise InvalidInput(f"{what} must be seconds or a timedelta, from 0 up to a year")
+    return span
 
 
 def moment(what: str, value: object) -> datetime:

@@ -1,0 +1,108 @@
+"""Payments, SIM activation and the store. These names are its public API: see docs/commerce.md."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from cuebook import Cuebook
+from cuebook.actors import notifications
+from cuebook.actors.commerce import lanes
+from cuebook.actors.commerce.activation.service import Activations
+from cuebook.actors.commerce.activation.steps import Steps, VerifyIdentity
+from cuebook.actors.commerce.customers import Customers
+from cuebook.actors.commerce.fallout import Fallout
+from cuebook.actors.commerce.orders import Orders
+from cuebook.actors.commerce.payments.jobs import PaymentJobs
+from cuebook.actors.commerce.payments.service import Payments
+from cuebook.actors.commerce.shop import Shop
+from cuebook.actors.commerce.store.fulfilment import Fulfil, Fulfilment
+from cuebook.actors.commerce.store.service import Store
+from cuebook.actors.commerce.values import Activation, Case, Claim, Order, Payment
+from cuebook.actors.common import addresses, checks
+from cuebook.actors.common.checks import NotFound
+from cuebook.providers import moyasar, paymob, tmf641, warehouse
+from cuebook.providers.gateways import Charge, Gateway, PaymentEvent
+from cuebook.providers.operators import LineOrder, LineRequest, Operator
+
+__all__ = [
+    "Activation",
+    "Case",
+    "Charge",
+    "Claim",
+    "Commerce",
+    "Gateway",
+    "LineOrder",
+    "LineRequest",
+    "NotFound",
+    "Operator",
+    "Order",
+    "Payment",
+    "PaymentEvent",
+    "install",
+]
+
+_OPERATORS = ("stc", "mobily", "zain")
+_SHIPPED_FIELDS = ("id", "user_id", "items", "amount", "currency")
+
+
+@dataclass(frozen=True)
+class Commerce:
+    orders: Orders
+    payments: Payments
+    activations: Activations
+    store: Store
+    fallout: Fallout
+
+
+def install(
+    book: Cuebook,
+    *,
+    gateways: Mapping[str, Gateway] | None = None,
+    operators: Mapping[str, Operator] | None = None,
+    verify_identity: VerifyIdentity | None = None,
+    fulfil: Fulfil | None = None,
+) -> Commerce:
+    """What is not given comes from the environment. It installs notifications, if nobody has."""
+    checks.hooks(verify_identity=verify_identity, fulfil=fulfil)
+    read, flag = book.settings.text, book.settings.flag
+    all_gateways: dict[str, Gateway | None] = {
+        "moyasar": moyasar.from_settings(read),
+        "paymob": paymob.from_settings(read),
+        **(gateways or {}),
+    }
+    all_operators: dict[str, Operator | None] = {
+        **{name: tmf641.from_settings(read, flag, name) for name in _OPERATORS},
+        **(operators or {}),
+    }
+    customers = Customers(book.packages.get("notifications") or notifications.install(book))
+    shop = Shop(book, customers, addresses.check_region(read("CUEBOOK_PHONE_REGION") or "SA"))
+
+    lanes.declare(book)
+    payment_jobs = PaymentJobs(shop, all_gateways)
+    steps = Steps(shop, all_operators, verify_identity)
+    fulfilment = Fulfilment(shop, fulfil or _signed_call(book))
+    shop.departments.update(activation=steps, store=fulfilment)
+    payments = Payments(shop, payment_jobs, all_gateways)
+    activations = Activations(shop, steps, payment_jobs)
+    commerce = Commerce(
+        Orders(shop),
+        payments,
+        activations,
+        Store(shop, fulfilment, payment_jobs),
+        Fallout(shop, payments, activations, steps, fulfilment),
+    )
+
+    def routers() -> object:
+        from cuebook.actors.commerce.routes import routers  # needs the `web` extra
+
+        return routers(commerce, read)
+
+    migrations = Path(__file__).parent / "migrations"
+    book.add_package("commerce", commerce, migrations=migrations, routes=routers)
+    return commerce
+
+
+def _signed_call(book: Cuebook) -> Fulfil | None:
+    if (receiver := warehouse.from_settings(book.settings.text)) is None:
+        return None
+    return lambda order, key: receiver.ship({n: asdict(order)[n] for n in _SHIPPED_FIELDS}, key)

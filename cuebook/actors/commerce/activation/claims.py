@@ -1,0 +1,62 @@
+"""The completion claim, and the ends that an activation can come to. Its order is locked."""
+
+import sqlalchemy as sa
+
+from cuebook.actors.commerce import cases, rows
+from cuebook.actors.commerce.shop import Shop
+from cuebook.actors.commerce.tables import activations, serials
+from cuebook.actors.commerce.values import ActivationStatus, Claim, Identity, OrderStatus
+from cuebook.actors.common.sql import Row, insert, privately
+
+SERIAL_IN_USE = "the SIM's serial belongs to another activation"
+UNCLAIMED = {"completion_attempted_at": None, "claimed_by": None}
+
+
+def not_ready(activation: Row, order: Row) -> str | None:
+    if activation.status is not ActivationStatus.IN_PROGRESS:
+        return f"the activation is {activation.status}"
+    if activation.identity is not Identity.COMPLETED:
+        return f"the identity check is {activation.identity}"
+    return None if order.status is OrderStatus.PAID else f"the order is {order.status}"
+
+
+def claim(
+    connection: sa.Connection,
+    activation: Row,
+    order: Row,
+    sim_type: str,
+    iccid: str | None,
+    job_id: str | None = None,
+) -> Claim:
+    """A job may claim again what it has claimed: its effect decides whether to call again."""
+    if why := not_ready(activation, order):
+        return Claim("skipped", why)
+    if activation.completion_attempted_at and (job_id is None or activation.claimed_by != job_id):
+        return Claim("claimed_elsewhere")
+    if sim_type == "physical":
+        first = insert(connection, serials).values(iccid=iccid, activation_id=activation.id)
+        keep = first.on_conflict_do_update(index_elements=["iccid"], set_={"iccid": iccid})
+        if privately(connection, keep.returning(serials.c.activation_id)).scalar() != activation.id:
+            return Claim("serial_in_use", SERIAL_IN_USE)
+    claimed = {"completion_attempted_at": sa.func.now(), "claimed_by": job_id}
+    rows.change(connection, activations, activation.id, sim_type=sim_type, iccid=iccid, **claimed)
+    return Claim("claimed")
+
+
+def succeed(shop: Shop, connection: sa.Connection, activation: Row, order: Row) -> None:
+    rows.change(connection, activations, activation.id, status=ActivationStatus.ACTIVE)
+    cases.close_case(connection, "activation", activation.id)
+    shop.finish(connection, order, "line-active")
+
+
+def fail(shop: Shop, connection: sa.Connection, activation: Row, order: Row, why: str) -> None:
+    """Only when it is certain that no line was activated."""
+    if activation.status in (ActivationStatus.PENDING, ActivationStatus.IN_PROGRESS):
+        give_up(connection, activation, ActivationStatus.FAILED)
+        cases.open_case(connection, "activation", activation.id, order.id, "failed", why)
+        shop.fail(connection, order)
+
+
+def give_up(connection: sa.Connection, activation: Row, status: ActivationStatus) -> None:
+    rows.change(connection, activations, activation.id, status=status, **UNCLAIMED)
+    connection.execute(serials.delete().filter_by(activation_id=activation.id))

@@ -1,0 +1,95 @@
+"""The last step: ask the operator, once unless more is safe, and follow its order to the end."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from cuebook import CuebookError, Job, Permanent, Snooze
+from cuebook.actors.commerce import cases, lanes, rows
+from cuebook.actors.commerce.activation import claims
+from cuebook.actors.commerce.shop import Shop
+from cuebook.actors.commerce.tables import activations
+from cuebook.actors.commerce.values import Claim
+from cuebook.actors.common.sql import Row
+from cuebook.providers.messages import BadCredentials
+from cuebook.providers.operators import LineOrder, LineRequest, Operator
+
+ACTIVATE = "activate"  # the effect's name
+SHORTEST_POLL, LONGEST_POLL = 1.0, 300.0
+OVERDUE = timedelta(hours=1)
+
+
+class _NotClaimed(Exception):
+    def __init__(self, claim: Claim) -> None:
+        self.claim = claim
+
+
+def complete(shop: Shop, job: Job, operator: Operator, activation: Row) -> None:
+    try:
+        line = _line_order(job, operator, activation)
+    except _NotClaimed as refusal:
+        if refusal.claim.outcome != "serial_in_use":
+            return None
+        line = LineOrder("", "failed", claims.SERIAL_IN_USE)
+    except BadCredentials:
+        raise
+    except Permanent as rejection:
+        earlier = job.effects.get(ACTIVATE)
+        if earlier is None or earlier.state != "not_happened":  # an earlier request may stand
+            raise
+        line = LineOrder("", "failed", str(rejection))
+
+    with job.transaction(complete=line.state in ("active", "failed")) as connection:
+        activation, order = rows.lock_with_order(connection, activations, activation.id)
+        rows.change(connection, activations, activation.id, operator_order_id=line.id or None)
+        if line.state == "active":
+            return claims.succeed(shop, connection, activation, order)
+        if line.state == "failed":
+            why = f"the operator's order {line.id}: {line.reason}" if line.id else line.reason
+            return claims.fail(shop, connection, activation, order, why)
+        waited = datetime.now(UTC) - (activation.completion_attempted_at or order.paid_at)
+        if waited > OVERDUE:
+            why = f"the operator's order {line.id} is overdue: {line.reason}"
+            cases.open_case(connection, "activation", activation.id, order.id, "waiting", why)
+    if line.state == "partial":
+        raise Permanent(f"the operator carried out only part of its order {line.id}")
+    raise Snooze(min(max(waited.total_seconds() / 4, SHORTEST_POLL), LONGEST_POLL))
+
+
+def _line_order(job: Job, operator: Operator, activation: Row) -> LineOrder:
+    if order_id := activation.operator_order_id:
+        try:
+            return operator.status(order_id)
+        except CuebookError as error:  # an outage must not use up the attempts of a taken order
+            return LineOrder(order_id, "in_progress", str(error))
+    taken = _request(job, operator, activation)
+    if isinstance(taken, dict) and taken.keys() == {"id", "state", "reason"}:
+        return LineOrder(**taken)
+    # An officer said that it happened.
+    return (operator.request_lookup and operator.lookup(activation.id)) or LineOrder("", "active")
+
+
+def _request(job: Job, operator: Operator, activation: Row) -> object:
+    sim = {"sim_type": activation.sim_type, "iccid": activation.iccid}
+    request = LineRequest(**sim, msisdn=activation.msisdn)
+
+    def claim(connection: sa.Connection) -> None:
+        current = rows.lock_with_order(connection, activations, activation.id)
+        if (
+            result := claims.claim(connection, *current, **sim, job_id=job.id)
+        ).outcome != "claimed":
+            raise _NotClaimed(result)
+
+    def look_up(reference: str) -> dict[str, Any] | None:
+        return asdict(found) if (found := operator.lookup(reference)) else None
+
+    return job.effect(
+        ACTIVATE,
+        lambda reference: asdict(operator.activate(request, reference)),
+        "repeat" if operator.repeat_safe else look_up if operator.request_lookup else "hold",
+        deadline=lanes.CALL_DEADLINE,
+        reference=activation.id,
+        before=claim,
+    )

@@ -1,0 +1,158 @@
+"""`commerce.activations`."""
+
+import uuid
+
+from cuebook import InvalidInput, LedgerUnavailable, State, WrongState
+from cuebook.actors.commerce import cases, lanes, rows
+from cuebook.actors.commerce.activation import claims, sims
+from cuebook.actors.commerce.activation.steps import STEPS, Steps, of_order
+from cuebook.actors.commerce.payments.jobs import PaymentJobs
+from cuebook.actors.commerce.payments.verdicts import SETTLE
+from cuebook.actors.commerce.shop import Shop, check_choice
+from cuebook.actors.commerce.tables import activations
+from cuebook.actors.commerce.values import (
+    UNPAID,
+    Activation,
+    ActivationStatus,
+    Claim,
+    Identity,
+    OrderStatus,
+    Replay,
+    Step,
+)
+from cuebook.actors.common import checks
+from cuebook.actors.common.jobs import LIVE
+from cuebook.actors.common.sql import Transaction, as_value
+
+
+class Activations:
+    def __init__(self, shop: Shop, steps: Steps, payment_jobs: PaymentJobs) -> None:
+        self._shop, self._book, self._steps, self._payment_jobs = (
+            shop,
+            shop.book,
+            steps,
+            payment_jobs,
+        )
+
+    def create(
+        self,
+        order_id: str,
+        operator: str,
+        *,
+        sim_type: str = "physical",
+        iccid: str | None = None,
+        msisdn: str | None = None,
+        identity_verified: bool = False,
+        session: Transaction | None = None,
+    ) -> Activation:
+        """An order has one. It starts when the order is paid."""
+        check_choice("operator", operator, self._steps.operators)
+        row = {"id": (id := str(uuid.uuid4())), "operator": operator, "sim_type": sim_type}
+        line = {
+            "iccid": sims.check_sim(sim_type, iccid),
+            "msisdn": sims.check_msisdn(msisdn) if msisdn else None,
+        }
+        row["identity"] = Identity.COMPLETED if _flag(identity_verified) else Identity.PENDING
+        with self._book.transaction(session) as connection:
+            order = rows.lock_order(connection, order_id)
+            if order.items or of_order(connection, order.id):
+                raise WrongState(f"order {order.id} already has its items or its activation")
+            if order.status not in (*UNPAID, OrderStatus.PAID):
+                raise WrongState(f"order {order.id} is {order.status}")
+            row |= {
+                "order_id": order.id,
+                "user_id": order.user_id,
+                "status": ActivationStatus.PENDING,
+            }
+            connection.execute(activations.insert(), {**row, **line})
+            if order.status is OrderStatus.PAID:
+                cases.close_case(connection, "order", order.id)
+                self._steps.advance(connection, id)
+            return self.get(id)
+
+    def get(self, activation_id: str) -> Activation:
+        with self._book.transaction() as connection:
+            return as_value(Activation, rows.find(connection, activations, activation_id))
+
+    def of_order(self, order_id: str) -> Activation | None:
+        with self._book.transaction() as connection:
+            row = of_order(connection, checks.name("the order's ID", order_id))
+        return None if row is None else as_value(Activation, row)
+
+    def confirm_identity(
+        self, activation_id: str, verified: bool, *, session: Transaction | None = None
+    ) -> Activation:
+        wanted = Identity.COMPLETED if _flag(verified) else Identity.REJECTED
+        with self._book.transaction(session) as connection:
+            self._steps.record_identity(connection, activation_id, verified)
+            activation = self.get(activation_id)
+        if activation.identity is not wanted:
+            raise WrongState(
+                f"it is {activation.status}, and its identity check is {activation.identity}"
+            )
+        return activation
+
+    def add_job(
+        self, activation_id: str, step: Step, *, session: Transaction | None = None
+    ) -> str | None:
+        """A step that is not due does nothing."""
+        check_choice("step", step, STEPS)
+        with self._book.transaction(session):
+            return self._steps.add(self.get(activation_id).id, step)
+
+    def counts(self) -> dict[str, int]:
+        return self._book.counts(lanes.ACTIVATION)
+
+    def claim_completion(
+        self,
+        activation_id: str,
+        sim_type: str,
+        iccid: str | None = None,
+        *,
+        session: Transaction | None = None,
+    ) -> Claim:
+        """For a tool that completes a line by hand. Whoever gets `claimed` may ask the operator."""
+        iccid = sims.check_sim(sim_type, iccid)
+        with self._book.transaction(session) as connection:
+            current = rows.lock_with_order(connection, activations, activation_id)
+            claim = claims.claim(connection, *current, sim_type, iccid)
+            if claim.outcome == "serial_in_use":
+                claims.fail(self._shop, connection, *current, claims.SERIAL_IN_USE)
+            return claim
+
+    def get_completion_job_state(self, activation_id: str) -> str:
+        """Only `none`, `failed` and `completed` say that no job is live."""
+        try:
+            job = self._steps.job(checks.name("the activation's ID", activation_id), "complete")
+        except LedgerUnavailable:
+            return "unknown"
+        return (
+            "none" if job is None else "failed" if job.state is State.CANCELLED else job.state.value
+        )
+
+    def retry_completion(
+        self, activation_id: str, *, repeat_safe: bool = False, session: Transaction | None = None
+    ) -> Replay:
+        """Replay the settlement. A claim that stands refuses it, unless a repeat is safe."""
+        with self._book.transaction(session) as connection:
+            activation, order = rows.lock_with_order(connection, activations, activation_id)
+            if claims.not_ready(activation, order):
+                return "not_eligible"
+            if (job := self._steps.job(activation.id, "complete")) and job.state in LIVE:
+                return "in_flight"
+            if activation.completion_attempted_at:
+                if not _flag(repeat_safe):
+                    return "not_eligible"
+                if not activation.operator_order_id:  # one that was taken is followed, not repeated
+                    rows.change(connection, activations, activation.id, **claims.UNCLAIMED)
+            if job:
+                self._book.jobs.remove(job.id, reason="its completion is replayed")
+            cases.close_case(connection, "activation", activation.id)
+            self._payment_jobs.processor.send(SETTLE, order.payment_id)
+            return "replayed"
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidInput(f"expected True or False, not {type(value).__name__}")
+    return value

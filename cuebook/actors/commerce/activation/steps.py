@@ -1,0 +1,145 @@
+"""The activation lane's job, and which step comes next."""
+
+from collections.abc import Callable, Mapping
+from typing import get_args
+
+import sqlalchemy as sa
+
+from cuebook import JobRecord, Permanent, State, current_job
+from cuebook.actors.commerce import cases, lanes, rows
+from cuebook.actors.commerce.activation import claims
+from cuebook.actors.commerce.activation.completion import ACTIVATE, complete
+from cuebook.actors.commerce.shop import Shop, set_up
+from cuebook.actors.commerce.tables import activations, orders
+from cuebook.actors.commerce.values import Activation, ActivationStatus, Identity, Step
+from cuebook.actors.common.jobs import ensure_job
+from cuebook.actors.common.sql import Row, as_value
+from cuebook.providers.operators import Operator
+
+STEPS: tuple[Step, ...] = get_args(Step)
+
+VerifyIdentity = Callable[[Activation], bool | None]
+
+
+class Steps:
+    def __init__(
+        self, shop: Shop, operators: Mapping[str, Operator | None], verify: VerifyIdentity | None
+    ) -> None:
+        self._shop, self._book, self._verify = shop, shop.book, verify
+        self.operators = operators
+        self.actor = shop.book.actor(
+            self._run,
+            actor_name="activation-step",
+            queue_name=lanes.ACTIVATION,
+            on_change=_on_change,
+        )
+
+    def add(self, id: str, step: Step, even_cancelled: bool = False) -> str | None:
+        key = f"{id}-{step}"
+        return ensure_job(self._book, self.actor, key, id, step, even_cancelled=even_cancelled)
+
+    def job(self, id: str, step: Step) -> JobRecord | None:
+        return self._book.jobs.find(self.actor, f"{id}-{step}")
+
+    def start(self, connection: sa.Connection, order: Row) -> object:
+        if (activation := of_order(connection, order.id)) is None:
+            why = "it is paid, but has neither items nor an activation"
+            return cases.open_case(connection, "order", order.id, order.id, "waiting", why)
+        return self.advance(connection, activation.id)
+
+    def advance(
+        self, connection: sa.Connection, id: str, even_cancelled: bool = False
+    ) -> str | None:
+        """Give the next step its job, if there is one that can run."""
+        activation, order = rows.lock_with_order(connection, activations, id)
+        if activation.status is ActivationStatus.PENDING:
+            return self.add(id, "initiate", even_cancelled)
+        if (
+            activation.status is ActivationStatus.IN_PROGRESS
+            and activation.identity is Identity.PENDING
+        ):
+            return self.add(id, "verify_identity", even_cancelled)
+        if claims.not_ready(activation, order):
+            return None
+        if activation.completion_attempted_at and not activation.operator_order_id:
+            job = self.job(id, "complete")
+            if job is None or job.id != activation.claimed_by or job.state is State.COMPLETED:
+                why = "its completion is claimed, and may have reached the operator"
+                cases.open_case(connection, "activation", id, order.id, "held", why)
+                return None
+        return self.add(id, "complete", even_cancelled)
+
+    def call_off(self, connection: sa.Connection, order: Row) -> bool:
+        if (activation := of_order(connection, order.id)) is None:
+            return True
+        if activation.completion_attempted_at or activation.status is ActivationStatus.ACTIVE:
+            return False
+        claims.give_up(connection, activation, ActivationStatus.CANCELLED)
+        cases.close_case(connection, "activation", activation.id)
+        return True
+
+    def has_job(self) -> sa.ColumnElement[bool]:
+        a = activations.c
+        live = (self._book.jobs.unfinished(self.actor, a.id + f"-{step}") for step in STEPS)
+        return sa.exists().where(a.order_id == orders.c.id, sa.or_(*live))
+
+    def record_identity(self, connection: sa.Connection, id: str, verified: bool | None) -> None:
+        activation, order = rows.lock_with_order(connection, activations, id)
+        if (
+            activation.identity is not Identity.PENDING
+            or activation.status is ActivationStatus.CANCELLED
+        ):
+            return
+        if verified is None:
+            why = "the customer's identity is not confirmed"
+            cases.open_case(connection, "activation", id, order.id, "waiting", why)
+        elif verified:
+            rows.change(connection, activations, id, identity=Identity.COMPLETED)
+            cases.close_case(connection, "activation", id)
+            if activation.status is ActivationStatus.IN_PROGRESS:
+                self.advance(connection, id)
+        else:
+            rows.change(connection, activations, id, identity=Identity.REJECTED)
+            claims.fail(self._shop, connection, activation, order, "the identity was rejected")
+
+    def _run(self, id: str, step: Step) -> None:
+        job = current_job()
+        with self._book.transaction() as connection:
+            activation = rows.find(connection, activations, id)
+        if step == "complete":
+            if activation.status is ActivationStatus.IN_PROGRESS:
+                complete(self._shop, job, set_up(self.operators, activation.operator), activation)
+            elif ACTIVATE in job.effects:  # an officer has settled it
+                job.dismiss(ACTIVATE)
+        elif step == "verify_identity":
+            verified = None
+            if self._verify and activation.identity is Identity.PENDING:
+                verified = self._verify(as_value(Activation, activation))
+            if not isinstance(verified, bool | None):
+                raise Permanent("verify_identity must return True, False or None")
+            with job.transaction(complete=True) as connection:
+                self.record_identity(connection, id, verified)
+        else:
+            with job.transaction(complete=True) as connection:
+                if (
+                    rows.lock_with_order(connection, activations, id)[0].status
+                    is ActivationStatus.PENDING
+                ):
+                    rows.change(connection, activations, id, status=ActivationStatus.IN_PROGRESS)
+                    self.advance(connection, id)
+
+
+def of_order(connection: sa.Connection, order_id: str) -> Row | None:
+    return connection.execute(activations.select().filter_by(order_id=order_id)).first()
+
+
+def _on_change(connection: sa.Connection, job: JobRecord) -> None:
+    id = job.args[0]
+    if (request := job.effects.get(ACTIVATE)) and request.state == "not_happened":
+        # Nothing reached the operator, so the claim guards nothing.
+        ours = activations.update().filter_by(id=id, claimed_by=job.id)
+        connection.execute(ours.values(claims.UNCLAIMED))
+    polling = job.state is State.DELAYED and job.history and job.history[-1].outcome == "snoozed"
+    if not polling:
+        order_id = rows.find(connection, activations, id).order_id
+        cases.follow_job(connection, "activation", id, order_id, job)

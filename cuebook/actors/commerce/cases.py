@@ -1,0 +1,45 @@
+"""Opens and closes the cases that make up the officer's fallout list."""
+
+import sqlalchemy as sa
+
+from cuebook import JobRecord, State
+from cuebook.actors.commerce.tables import cases
+from cuebook.actors.commerce.values import CaseKind
+from cuebook.actors.common.sql import insert
+
+c = cases.c
+
+
+def open_case(
+    connection: sa.Connection,
+    kind: CaseKind,
+    id: str,
+    order_id: str | None,
+    state: str,
+    reason: str,
+) -> None:
+    """One that an officer has dismissed stays so, until its reason changes."""
+    values = {"order_id": order_id, "state": state, "reason": reason}
+    anew = {**values, "since": sa.func.now(), "resolution": None, "resolved_by": None, "note": None}
+    row = insert(connection, cases).values(kind=kind, id=id, **values)
+    again = (c.reason != reason) | (c.resolution != "dismiss")
+    connection.execute(
+        row.on_conflict_do_update(index_elements=["kind", "id"], set_=anew, where=again)
+    )
+
+
+def close_case(connection: sa.Connection, kind: CaseKind, id: str) -> None:
+    """The record of an officer's resolution is kept."""
+    connection.execute(cases.delete().filter_by(kind=kind, id=id, resolution=None))
+
+
+def follow_job(
+    connection: sa.Connection, kind: CaseKind, id: str, order_id: str | None, job: JobRecord
+) -> None:
+    if job.state in (State.WAITING, State.DELAYED):
+        close_case(connection, kind, id)
+    else:
+        reason = "its job was cancelled" if job.state is State.CANCELLED else str(job.error)
+        open_case(
+            connection, kind, id, order_id, "held" if job.state is State.HELD else "failed", reason
+        )

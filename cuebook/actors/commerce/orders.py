@@ -1,0 +1,85 @@
+"""`commerce.orders`."""
+
+import re
+import uuid
+from collections.abc import Mapping
+
+from cuebook import InvalidInput, WrongState
+from cuebook.actors.commerce import rows
+from cuebook.actors.commerce.shop import Shop, check_choice
+from cuebook.actors.commerce.tables import orders, stock
+from cuebook.actors.commerce.values import Order, OrderStatus
+from cuebook.actors.common import addresses, checks
+from cuebook.actors.common.sql import Transaction, as_value, insert, privately
+
+MAX_AMOUNT = 10**15
+MAX_ITEMS = 1000
+
+
+class Orders:
+    def __init__(self, shop: Shop) -> None:
+        self._shop = shop
+
+    def create(
+        self,
+        *,
+        user_id: str,
+        amount: int,
+        currency: str,
+        items: Mapping[str, int] | None = None,
+        email: str | None = None,
+        phone: str | None = None,
+        id: str | None = None,
+        session: Transaction | None = None,
+    ) -> Order:
+        """With an `id` of your own, the same order again is returned and not stored twice."""
+        if type(amount) is not int or not 0 < amount < MAX_AMOUNT:
+            raise InvalidInput("the amount must be whole minor units above 0: 115.00 SAR is 11500")
+        if not re.fullmatch(
+            "[A-Za-z]{3}", currency := checks.name("the currency", currency).strip()
+        ):
+            raise InvalidInput("the currency must be three letters, such as SAR")
+        region = self._shop.region
+        values = {
+            "id": str(uuid.uuid4()) if id is None else checks.identifier("the order's ID", id),
+            "user_id": checks.name("the user's ID", user_id),
+            "amount": amount,
+            "currency": currency.upper(),
+            "items": _items({} if items is None else items),
+            "email": addresses.normalise("email", email, region) if email else None,
+            "phone": addresses.normalise("sms", phone, region) if phone else None,
+        }
+        with self._shop.book.transaction(session) as connection:
+            stocked = stock.select().where(stock.c.sku.in_(list(items or ())))
+            if unknown := set(items or ()) - {row.sku for row in connection.execute(stocked)}:
+                raise InvalidInput(f"the SKU {min(unknown)!r} is unknown: set its stock first")
+            new = {"status": OrderStatus.PENDING, "environment": self._shop.environment, **values}
+            privately(connection, insert(connection, orders).values(new).on_conflict_do_nothing())
+            stored = rows.find(connection, orders, str(values["id"]))
+        if changed := [name for name, value in values.items() if stored._mapping[name] != value]:
+            raise WrongState(f"order {stored.id} exists, with a different {changed[0]}")
+        return as_value(Order, stored)
+
+    def get(self, order_id: str) -> Order:
+        with self._shop.book.transaction() as connection:
+            return as_value(Order, rows.find(connection, orders, order_id))
+
+    def list(
+        self, *, status: str | None = None, after: str | None = None, limit: int = 100
+    ) -> list[Order]:
+        """By ID. For the next page, pass the last one's as `after`."""
+        query = orders.select().where(orders.c.id > (checks.name("after", after) if after else ""))
+        if status is not None:
+            check_choice("status", status, list(OrderStatus))
+            query = query.filter_by(status=status)
+        query = query.order_by("id").limit(checks.count("limit", limit))
+        with self._shop.book.transaction() as connection:
+            return [as_value(Order, row) for row in connection.execute(query)]
+
+
+def _items(items: object) -> dict[str, int]:
+    if not isinstance(items, Mapping) or len(items) > MAX_ITEMS:
+        raise InvalidInput(f"items must be a dict of up to {MAX_ITEMS} quantities, by SKU")
+    return {
+        checks.identifier("a SKU", sku): checks.count("a quantity", n) for sku, n in items.items()
+    }

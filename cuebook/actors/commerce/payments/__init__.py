@@ -1,0 +1,1 @@
+"""From a gateway's word that something changed, to a paid order."""

@@ -1,0 +1,128 @@
+"""The jobs of the payment and reconciliation lanes."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from cuebook import JobRecord, NotSent, Permanent, current_job
+from cuebook.actors.commerce import cases, lanes, rows
+from cuebook.actors.commerce.payments import settlement
+from cuebook.actors.commerce.payments.verdicts import FAIL, SETTLE, judge
+from cuebook.actors.commerce.shop import Shop, set_up
+from cuebook.actors.commerce.tables import payments
+from cuebook.actors.commerce.values import PaymentStatus
+from cuebook.actors.common.jobs import ensure_job
+from cuebook.actors.common.sql import now
+from cuebook.providers.gateways import Charge, Gateway, PaymentEvent
+
+MOCK = "mock"
+FIRST_CHECK, LONGEST_GAP, GIVE_UP = timedelta(minutes=2), timedelta(hours=6), timedelta(days=7)
+SWEEP_SIZE = 1000
+
+_OPEN = (PaymentStatus.PENDING, PaymentStatus.FAILED)
+_PATIENT_ATTEMPTS = 3  # for a gateway that announces a payment before it can show it
+
+
+class PaymentJobs:
+    def __init__(self, shop: Shop, gateways: Mapping[str, Gateway | None]) -> None:
+        self._shop, self._book, self._gateways = shop, shop.book, gateways
+        asking: dict[str, Any] = {"queue_name": lanes.RECONCILIATION, "on_change": _on_change}
+        actor = shop.book.actor
+        self.reconciler = actor(self._reconcile, actor_name="reconcile-payment", **asking)
+        self.checker = actor(self._check, actor_name="check-payment", **asking)
+        self.sweeper = actor(
+            self.sweep,
+            actor_name="sweep-payments",
+            queue_name=lanes.PAYMENT,
+            every=60,
+            run_now=True,
+        )
+        self.processor = actor(
+            self._process,
+            actor_name="process-payment",
+            queue_name=lanes.PAYMENT,
+            on_change=_on_change,
+        )
+
+    def add(self, action: str, payment_id: str) -> str | None:
+        return ensure_job(self._book, self.processor, f"{payment_id}-{action}", action, payment_id)
+
+    def check(self, payment_id: str) -> str | None:
+        return ensure_job(self._book, self.checker, payment_id, payment_id, even_cancelled=True)
+
+    def sweep(self) -> None:
+        """Ask about the payments that are due a look, in case their webhook was lost."""
+        with self._book.transaction() as connection:
+            p, moment = payments.c, now(connection)
+            due = p.next_check_at <= moment, ~self._book.jobs.unfinished(self.checker, p.id)
+            query = sa.select(p.id).where(*due).order_by(p.next_check_at).limit(SWEEP_SIZE)
+            ids = list(connection.scalars(query))
+        for id in ids:
+            with self._book.transaction() as connection:
+                rows.change(connection, payments, id, next_check_at=moment + FIRST_CHECK)
+                self.check(id)
+
+    def _reconcile(self, **fields: Any) -> None:
+        event = PaymentEvent(**fields)
+        gateway = set_up(self._gateways, event.provider)
+        id = event.transaction_id
+        if (charge := gateway.fetch(id) if id else gateway.find(event.payment_id)) is None:
+            kind = NotSent if current_job().attempt < _PATIENT_ATTEMPTS else Permanent
+            raise kind(f"{event.provider} does not know this {event.environment} payment")
+        self._apply(event.provider, charge, event.environment)
+
+    def _check(self, payment_id: str) -> None:
+        self._ask(payment_id)
+        with current_job().transaction(complete=True) as connection:
+            payment, _ = rows.lock_with_order(connection, payments, payment_id)
+            age = (moment := now(connection)) - payment.created_at
+            again = None
+            if payment.status is PaymentStatus.VERIFIED or (
+                payment.status in _OPEN and age < GIVE_UP
+            ):
+                again = moment + min(max(age, FIRST_CHECK), LONGEST_GAP)
+            rows.change(connection, payments, payment_id, next_check_at=again)
+
+    def _ask(self, payment_id: str) -> None:
+        with self._book.transaction() as connection:
+            name = rows.find(connection, payments, payment_id).gateway
+        if charge := set_up(self._gateways, name).find(payment_id):
+            self._apply(name, charge, None)
+
+    def _apply(self, gateway: str, charge: Charge, environment: str | None) -> None:
+        with current_job().transaction() as connection:
+            if action := judge(self._shop, connection, gateway, charge, environment):
+                self.add(action, str(charge.reference))
+            ours = sa.select(payments.c.charge_id).filter_by(id=charge.reference, gateway=gateway)
+            counted = connection.scalar(ours)
+        # News of another charge, such as a refund's own, may be news of the one that we counted.
+        if counted not in (None, charge.id) and (
+            other := set_up(self._gateways, gateway).fetch(counted)
+        ):
+            with current_job().transaction() as connection:
+                judge(self._shop, connection, gateway, other, None)
+
+    def _process(self, action: str, payment_id: str) -> None:
+        with self._book.transaction() as connection:
+            payment = rows.find(connection, payments, payment_id)
+        unproven = payment.status in (_OPEN if action == SETTLE else _OPEN[:1])
+        if unproven and payment.gateway != MOCK:
+            self._ask(payment_id)  # whoever added this job is not taken at their word
+        elif unproven and self._shop.environment == "production":
+            raise Permanent("the mock gateway is refused in production")
+        with current_job().transaction(complete=True) as connection:
+            payment, order = rows.lock_with_order(connection, payments, payment_id)
+            if payment.gateway == MOCK and unproven and payment.status in _OPEN:
+                status = PaymentStatus.FAILED if action == FAIL else PaymentStatus.VERIFIED
+                rows.change(connection, payments, payment_id, status=status)
+                payment = rows.find(connection, payments, payment_id)
+            work = settlement.record_failure if action == FAIL else settlement.settle
+            work(self._shop, connection, payment, order)
+
+
+def _on_change(connection: sa.Connection, job: JobRecord) -> None:
+    payment_id = job.kwargs.get("payment_id") or job.args[-1]
+    order_id = connection.scalar(sa.select(payments.c.order_id).filter_by(id=payment_id))
+    cases.follow_job(connection, "job", job.id, order_id, job)

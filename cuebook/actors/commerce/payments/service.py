@@ -1,0 +1,79 @@
+"""`commerce.payments`."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from cuebook import InvalidInput, WrongState
+from cuebook.actors.commerce import lanes, rows
+from cuebook.actors.commerce.payments import jobs
+from cuebook.actors.commerce.payments.jobs import MOCK, PaymentJobs
+from cuebook.actors.commerce.payments.verdicts import FAIL, SETTLE
+from cuebook.actors.commerce.shop import Shop, check_choice
+from cuebook.actors.commerce.tables import payments
+from cuebook.actors.commerce.values import UNPAID, Payment, PaymentStatus
+from cuebook.actors.common import checks
+from cuebook.actors.common.sql import Transaction, as_value, now
+from cuebook.providers.gateways import PaymentEvent
+
+
+class Payments:
+    def __init__(self, shop: Shop, jobs: PaymentJobs, gateways: Mapping[str, object]) -> None:
+        self._shop, self._book, self._jobs, self._gateways = shop, shop.book, jobs, list(gateways)
+
+    def create(self, order_id: str, gateway: str, *, session: Transaction | None = None) -> Payment:
+        """Call it before the checkout, and give the gateway its ID."""
+        check_choice("gateway", gateway, [*self._gateways, MOCK])
+        if gateway == MOCK and self._shop.environment == "production":
+            raise InvalidInput("the mock gateway is refused in production")
+        with self._book.transaction(session) as connection:
+            if (order := rows.lock_order(connection, order_id)).status not in UNPAID:
+                raise WrongState(f"order {order.id} is {order.status}, so it takes no payment")
+            row = {"id": (id := str(uuid.uuid4())), "order_id": order.id, "gateway": gateway}
+            row["next_check_at"] = None if gateway == MOCK else now(connection) + jobs.FIRST_CHECK
+            connection.execute(payments.insert().values(status=PaymentStatus.PENDING, **row))
+            return self.get(id)
+
+    def get(self, payment_id: str) -> Payment:
+        with self._book.transaction() as connection:
+            return as_value(Payment, rows.find(connection, payments, payment_id))
+
+    def of_order(self, order_id: str) -> list[Payment]:
+        query = payments.select().filter_by(order_id=checks.name("the order's ID", order_id))
+        with self._book.transaction() as connection:
+            return [
+                as_value(Payment, row) for row in connection.execute(query.order_by("created_at"))
+            ]
+
+    def check(self, payment_id: str, *, session: Transaction | None = None) -> str | None:
+        """Have its gateway asked now, and return the job's ID. The mock gateway says paid."""
+        with self._book.transaction(session):
+            if self.get(payment_id).gateway == MOCK:
+                return self._jobs.add(SETTLE, payment_id)
+            return self._jobs.check(payment_id)
+
+    def add_job(
+        self, action: str, payment_id: str, *, session: Transaction | None = None
+    ) -> str | None:
+        check_choice("action", action, [SETTLE, FAIL])
+        with self._book.transaction(session):
+            return self._jobs.add(action, self.get(payment_id).id)
+
+    def add_reconciliation(self, event: PaymentEvent, *, session: Transaction | None = None) -> str:
+        """A repeat of the event adds nothing, unless its job has failed."""
+        check_choice("provider", event.provider, self._gateways)
+        check_choice("environment", event.environment, ["sandbox", "production"])
+        fields = {name: checks.name(name, v) for name, v in asdict(event).items() if v is not None}
+        named = [event.provider, event.environment, event.event_id]
+        compact = json.dumps(named, separators=(",", ":"), ensure_ascii=False)
+        key = hashlib.sha256(compact.encode()).hexdigest()
+        send = self._jobs.reconciler.send_with_options
+        return send(kwargs=fields, key=key, revive=True, session=session).message_id
+
+    def counts(self) -> dict[str, int]:
+        return self._book.counts(lanes.PAYMENT)
+
+    def reconciliation_counts(self) -> dict[str, int]:
+        return self._book.counts(lanes.RECONCILIATION)

@@ -1,0 +1,103 @@
+"""What a charge, fresh from its gateway, means for our payment. Any order of arrival is safe."""
+
+import sqlalchemy as sa
+
+from cuebook.actors.commerce import cases, rows
+from cuebook.actors.commerce.shop import Shop
+from cuebook.actors.commerce.tables import orders, payments
+from cuebook.actors.commerce.values import OrderStatus, PaymentStatus
+from cuebook.actors.common.sql import Row
+from cuebook.providers.gateways import Charge
+
+SETTLE, FAIL = "settle_payment", "reconcile_failure"
+
+_REVERSED = ("refunded", "voided")
+
+
+def judge(
+    shop: Shop, connection: sa.Connection, gateway: str, charge: Charge, environment: str | None
+) -> str | None:
+    """Record it, and name the payment job that must follow. `environment` is the webhook's."""
+    if charge.state in _REVERSED:
+        cases.close_case(connection, "charge", f"{gateway}:{charge.id}")
+    known = sa.select(payments.c.id).filter_by(id=charge.reference, gateway=gateway)
+    if (payment_id := connection.scalar(known)) is None:
+        if charge.state == "paid":
+            _stray(connection, gateway, charge.id, None, "it names no payment of ours")
+        return None
+    payment, order = rows.lock_with_order(connection, payments, payment_id)
+    same = payment.charge_id == charge.id
+    counted = payment.status in (PaymentStatus.VERIFIED, PaymentStatus.PAID)
+
+    if charge.state in _REVERSED:
+        if payment.status not in _REVERSED and (same or payment.charge_id is None):
+            _reverse(shop, connection, payment, order, charge)
+    elif charge.state == "failed":
+        if payment.status is PaymentStatus.PENDING:
+            rows.change(connection, payments, payment.id, status=PaymentStatus.FAILED)
+            return FAIL
+    elif charge.state == "paid":
+        if counted and not same:
+            _stray(connection, gateway, charge.id, order.id, "the order was paid by another charge")
+        elif counted:
+            rows.change(
+                connection, payments, payment.id, refunded=max(payment.refunded, charge.refunded)
+            )
+            return SETTLE if payment.status is PaymentStatus.VERIFIED else None
+        elif not (same and payment.status in _REVERSED):  # or this was read before the refund
+            return _verify(connection, payment, order, charge, environment)
+    return None
+
+
+def _verify(
+    connection: sa.Connection, payment: Row, order: Row, charge: Charge, environment: str | None
+) -> str | None:
+    if payment.status is PaymentStatus.MISMATCHED and payment.charge_id != charge.id:
+        _stray(connection, payment.gateway, payment.charge_id, order.id, "it did not fit the order")
+    values = {"charge_id": charge.id, "refunded": charge.refunded}
+    if why := _mismatch(order, charge, environment):
+        mark_mismatched(connection, payment, why, **values)
+        return None
+    rows.change(connection, payments, payment.id, status=PaymentStatus.VERIFIED, **values)
+    cases.close_case(connection, "payment", payment.id)
+    return SETTLE
+
+
+def _mismatch(order: Row, charge: Charge, environment: str | None) -> str | None:
+    for theirs in "production" if charge.live else "sandbox", environment or order.environment:
+        if theirs != order.environment:
+            return f"it is a {theirs} payment, and the order is a {order.environment} one"
+    kept = charge.amount - charge.refunded
+    if (kept, charge.currency) != (order.amount, order.currency):
+        return f"the gateway has {kept} {charge.currency}, and the order is for {order.amount} {order.currency}"
+    return None
+
+
+def mark_mismatched(connection: sa.Connection, payment: Row, why: str, **values: object) -> None:
+    status = PaymentStatus.MISMATCHED
+    rows.change(connection, payments, payment.id, status=status, next_check_at=None, **values)
+    cases.open_case(connection, "payment", payment.id, payment.order_id, "mismatched", why)
+
+
+def _reverse(
+    shop: Shop, connection: sa.Connection, payment: Row, order: Row, charge: Charge
+) -> None:
+    values = {"charge_id": charge.id, "refunded": charge.refunded}
+    rows.change(connection, payments, payment.id, status=charge.state, **values)
+    cases.close_case(connection, "payment", payment.id)
+    if order.payment_id != payment.id or order.status is OrderStatus.REFUNDED:
+        return
+    rows.change(connection, orders, order.id, status=OrderStatus.REFUNDED)
+    shop.customers.tell(order, "order-refunded")
+    if shop.department(order).call_off(connection, order):
+        cases.close_case(connection, "order", order.id)
+    else:
+        why = f"it was {charge.state}, and the customer may already have the line or the goods"
+        cases.open_case(connection, "payment", payment.id, order.id, "mismatched", why)
+
+
+def _stray(
+    connection: sa.Connection, gateway: str, charge_id: str, order_id: str | None, why: str
+) -> None:
+    reason = f"money was taken, but {why}"
+    cases.open_case(connection, "charge", f"{gateway}:{charge_id}", order_id, "mismatched", reason)

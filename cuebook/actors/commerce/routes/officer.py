@@ -1,0 +1,77 @@
+"""Orders, payments, activations, stock and the fallout."""
+
+from fastapi import APIRouter
+
+from cuebook.actors.commerce import Commerce
+from cuebook.actors.commerce.routes import shapes
+from cuebook.actors.commerce.values import Activation, Case, CaseKind, Order, OrderStatus, Payment
+
+
+def add_routes(api: APIRouter, commerce: Commerce) -> None:
+    orders, payments, activations = commerce.orders, commerce.payments, commerce.activations
+
+    @api.post("/orders", status_code=201)
+    def create_order(new: shapes.NewOrder) -> Order:
+        return orders.create(**dict(new))
+
+    @api.get("/orders")
+    def list_orders(
+        status: OrderStatus | None = None, after: str | None = None, limit: int = 100
+    ) -> list[Order]:
+        return orders.list(status=status, after=after, limit=limit)
+
+    @api.get("/orders/{id}")
+    def read_order(id: str) -> shapes.WholeOrder:
+        return shapes.WholeOrder(
+            order=orders.get(id),
+            payments=payments.of_order(id),
+            activation=activations.of_order(id),
+        )
+
+    @api.post("/orders/{id}/reconcile", status_code=202)
+    def reconcile_order(id: str) -> shapes.Queued:
+        return shapes.Queued(job_id=commerce.store.add_reconciliation(id))
+
+    @api.post("/payments", status_code=201)
+    def create_payment(new: shapes.NewPayment) -> Payment:
+        return payments.create(**dict(new))
+
+    @api.get("/payments/{id}")
+    def read_payment(id: str) -> Payment:
+        return payments.get(id)
+
+    @api.post("/payments/{id}/check", status_code=202)
+    def check_payment(id: str) -> shapes.Queued:
+        return shapes.Queued(job_id=payments.check(id))
+
+    @api.post("/activations", status_code=201)
+    def create_activation(new: shapes.NewActivation) -> Activation:
+        return activations.create(**dict(new))
+
+    @api.get("/activations/{id}")
+    def read_activation(id: str) -> Activation:
+        return activations.get(id)
+
+    @api.post("/activations/{id}/identity")
+    def confirm_identity(id: str, result: shapes.IdentityResult) -> Activation:
+        return activations.confirm_identity(id, result.verified)
+
+    @api.get("/stock")
+    def read_stock() -> dict[str, int | None]:
+        return commerce.store.stock()
+
+    @api.put("/stock/{sku}", status_code=204)
+    def set_stock(sku: str, stock: shapes.Stock) -> None:
+        commerce.store.set_stock(sku, stock.quantity)
+
+    @api.get("/fallout")
+    def list_fallout(resolved: bool = False, offset: int = 0, limit: int = 100) -> list[Case]:
+        return commerce.fallout.list(resolved=resolved, offset=offset, limit=limit)
+
+    @api.post("/fallout/{kind}/{id}/retry")
+    def retry_case(kind: CaseKind, id: str, how: shapes.Retrying | None = None) -> shapes.Retried:
+        return shapes.Retried(result=commerce.fallout.retry(kind, id, **dict(how or {})))
+
+    @api.post("/fallout/{kind}/{id}/resolve")
+    def resolve_case(kind: CaseKind, id: str, how: shapes.Resolving) -> Case:
+        return commerce.fallout.resolve(kind, id, **dict(how))

@@ -1,0 +1,32 @@
+"""Reading, locking and changing one row."""
+
+import sqlalchemy as sa
+
+from cuebook.actors.commerce.tables import orders
+from cuebook.actors.common import checks
+from cuebook.actors.common.checks import NotFound
+from cuebook.actors.common.sql import Row, privately
+
+
+def find(connection: sa.Connection, table: sa.Table, id: str) -> Row:
+    what = table.name.removeprefix("cuebook_").removesuffix("s")
+    query = table.select().filter_by(id=checks.name(f"the {what}'s ID", id))
+    if (row := connection.execute(query).first()) is None:
+        raise NotFound(f"there is no {what} {id!r}")
+    return row
+
+
+def lock_order(connection: sa.Connection, id: str) -> Row:
+    locked = sa.select(orders.c.id).filter_by(id=checks.name("the order's ID", id))
+    connection.execute(locked.with_for_update(key_share=True))
+    return find(connection, orders, id)
+
+
+def lock_with_order(connection: sa.Connection, table: sa.Table, id: str) -> tuple[Row, Row]:
+    """The row is read again once its order is locked."""
+    order = lock_order(connection, find(connection, table, id).order_id)
+    return find(connection, table, id), order
+
+
+def change(connection: sa.Connection, table: sa.Table, id: str, **values: object) -> None:
+    privately(connection, table.update().filter_by(id=id).values(values))

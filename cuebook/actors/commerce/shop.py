@@ -1,0 +1,69 @@
+"""What the package's parts share, and how payment hands a paid order on."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+import sqlalchemy as sa
+
+from cuebook import Cuebook, InvalidInput, NotSent
+from cuebook.actors.commerce import cases, rows
+from cuebook.actors.commerce.customers import Customers
+from cuebook.actors.commerce.tables import orders
+from cuebook.actors.commerce.values import OrderStatus
+from cuebook.actors.common.sql import Row
+
+T = TypeVar("T")
+
+
+class Department(Protocol):
+    """Delivers one kind of order. Each method is called with the order locked."""
+
+    def start(self, connection: sa.Connection, order: Row) -> object:
+        """See that the next piece of work has a job. It may be called any number of times."""
+
+    def call_off(self, connection: sa.Connection, order: Row) -> bool:
+        """Stop after a refund. False if the customer may already have what they ordered."""
+
+    def has_job(self) -> sa.ColumnElement[bool]:
+        """A condition on orders."""
+
+
+@dataclass(frozen=True)
+class Shop:
+    book: Cuebook
+    customers: Customers
+    region: str
+    departments: dict[str, Department] = field(default_factory=dict)
+
+    @property
+    def environment(self) -> str:
+        return "production" if self.book.settings.environment == "production" else "sandbox"
+
+    def department(self, order: Row) -> Department:
+        return self.departments["store" if order.items else "activation"]
+
+    def finish(self, connection: sa.Connection, order: Row, event: str) -> None:
+        """An order that was refunded meanwhile stays so, and already has its case."""
+        rows.change(connection, orders, order.id, fulfilled_at=sa.func.now())
+        cases.close_case(connection, "order", order.id)
+        if order.status in (OrderStatus.PAID, OrderStatus.FAILED):
+            rows.change(connection, orders, order.id, status=OrderStatus.FULFILLED)
+            self.customers.tell(order, event)
+
+    def fail(self, connection: sa.Connection, order: Row) -> None:
+        if order.status is OrderStatus.PAID:
+            rows.change(connection, orders, order.id, status=OrderStatus.FAILED)
+            self.customers.tell(order, "order-failed")
+
+
+def check_choice(what: str, name: object, choices: Collection[str]) -> None:
+    if name not in tuple(choices):
+        raise InvalidInput(f"the {what} must be one of: {', '.join(choices)}")
+
+
+def set_up(plugins: Mapping[str, T | None], name: str) -> T:
+    """Only workers need the credentials, so a missing one is found out here."""
+    if (plugin := plugins.get(name)) is None:
+        raise NotSent(f"this worker has no settings for {name}")
+    return plugin

@@ -1,0 +1,1 @@
+"""From a paid order to shipped goods, and the scan that lets no paid order be forgotten."""

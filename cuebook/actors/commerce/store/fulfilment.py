@@ -1,0 +1,102 @@
+"""The job that takes an order's stock, once, and has it shipped."""
+
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from cuebook import JobRecord, Permanent, current_job
+from cuebook.actors.commerce import cases, lanes, rows
+from cuebook.actors.commerce.shop import Shop, set_up
+from cuebook.actors.commerce.tables import orders, stock
+from cuebook.actors.commerce.values import Order, OrderStatus
+from cuebook.actors.common.jobs import ensure_job
+from cuebook.actors.common.sql import Row, as_value
+from cuebook.providers.messages import BadCredentials
+
+FULFIL = "fulfil"  # the effect's name
+
+Fulfil = Callable[[Order, str], object]
+
+
+class _NotDue(Exception):
+    pass
+
+
+class Fulfilment:
+    def __init__(self, shop: Shop, fulfil: Fulfil | None) -> None:
+        self._shop, self._book, self._fulfil = shop, shop.book, fulfil
+        self.actor = shop.book.actor(
+            self._run, actor_name="fulfil-order", queue_name=lanes.STORE, on_change=_on_change
+        )
+
+    def add(self, order_id: str, even_cancelled: bool = False) -> str | None:
+        return ensure_job(self._book, self.actor, order_id, order_id, even_cancelled=even_cancelled)
+
+    def start(self, connection: sa.Connection, order: Row) -> object:
+        return self.add(order.id)
+
+    def call_off(self, connection: sa.Connection, order: Row) -> bool:
+        return not (order.stock_taken_at or order.fulfilled_at)
+
+    def has_job(self) -> sa.ColumnElement[bool]:
+        return self._book.jobs.unfinished(self.actor, orders.c.id)
+
+    def _run(self, order_id: str) -> None:
+        job, fulfil = current_job(), set_up({"fulfilment": self._fulfil}, "fulfilment")
+        with self._book.transaction() as connection:
+            order = as_value(Order, rows.find(connection, orders, order_id))
+
+        def ship(reference: str) -> None:
+            fulfil(order, reference)
+
+        try:
+            job.effect(
+                FULFIL,
+                ship,
+                "repeat",
+                deadline=lanes.CALL_DEADLINE,
+                reference=order_id,
+                before=lambda connection: _take_stock(connection, order_id),
+            )
+        except _NotDue:
+            return
+        except BadCredentials:
+            raise
+        except Permanent as refusal:
+            earlier = job.effects.get(FULFIL)
+            with job.transaction(complete=True) as connection:
+                locked = rows.lock_order(connection, order_id)
+                if locked.stock_taken_at and earlier and earlier.state == "not_happened":
+                    _put_back(connection, locked)
+                cases.open_case(connection, "order", order_id, order_id, "failed", str(refusal))
+                self._shop.fail(connection, locked)
+            return
+        with job.transaction(complete=True) as connection:
+            self._shop.finish(connection, rows.lock_order(connection, order_id), "order-fulfilled")
+
+
+def _take_stock(connection: sa.Connection, order_id: str) -> None:
+    """It commits with the record of the call, or not at all."""
+    order = rows.lock_order(connection, order_id)
+    if order.status is not OrderStatus.PAID or not order.items:
+        raise _NotDue
+    if order.stock_taken_at:
+        return
+    for sku, count in sorted(order.items.items()):  # one order of locks for everybody
+        enough = stock.c.quantity.is_(None) | (stock.c.quantity >= count)
+        take = stock.update().where(stock.c.sku == sku, enough)
+        if not connection.execute(take.values(quantity=stock.c.quantity - count)).rowcount:
+            raise Permanent(f"{sku} is out of stock")
+    rows.change(connection, orders, order_id, stock_taken_at=sa.func.now())
+
+
+def _put_back(connection: sa.Connection, order: Row) -> None:
+    for sku, count in sorted(order.items.items()):
+        connection.execute(
+            stock.update().filter_by(sku=sku).values(quantity=stock.c.quantity + count)
+        )
+    rows.change(connection, orders, order.id, stock_taken_at=None)
+
+
+def _on_change(connection: sa.Connection, job: JobRecord) -> None:
+    cases.follow_job(connection, "order", job.args[0], job.args[0], job)

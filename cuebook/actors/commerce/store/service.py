@@ -1,0 +1,110 @@
+"""`commerce.store`."""
+
+import logging
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from cuebook import InvalidInput, LedgerUnavailable
+from cuebook.actors.commerce import lanes, rows
+from cuebook.actors.commerce.payments.jobs import MOCK, PaymentJobs
+from cuebook.actors.commerce.shop import Shop
+from cuebook.actors.commerce.store.fulfilment import Fulfilment
+from cuebook.actors.commerce.tables import orders, payments, stock
+from cuebook.actors.commerce.values import OrderStatus
+from cuebook.actors.common import checks
+from cuebook.actors.common.jobs import ensure_job
+from cuebook.actors.common.sql import Transaction, insert, now
+
+EVERY, STALE_AFTER, SCAN_SIZE = 60, 300, 1000
+
+_SCAN = "recover-paid-orders"
+
+logger = logging.getLogger("cuebook.commerce")
+
+
+class Store:
+    def __init__(self, shop: Shop, fulfilment: Fulfilment, payment_jobs: PaymentJobs) -> None:
+        self._shop, self._book = shop, shop.book
+        self._fulfilment, self._payment_jobs = fulfilment, payment_jobs
+        actor, lane = shop.book.actor, lanes.STORE
+        self._reconciler = actor(self._reconcile, actor_name="reconcile-order", queue_name=lane)
+        self._scanner = actor(
+            self.recover, actor_name=_SCAN, queue_name=lane, every=EVERY, run_now=True
+        )
+
+    def set_stock(
+        self, sku: str, quantity: int | None, *, session: Transaction | None = None
+    ) -> None:
+        """None is for goods that never run out."""
+        if quantity is not None and (type(quantity) is not int or not 0 <= quantity < 10**15):
+            raise InvalidInput("the quantity must be a whole number, from 0")
+        row = {"sku": checks.identifier("the SKU", sku), "quantity": quantity}
+        with self._book.transaction(session) as connection:
+            upsert = insert(connection, stock).values(row)
+            connection.execute(upsert.on_conflict_do_update(index_elements=["sku"], set_=row))
+
+    def stock(self) -> dict[str, int | None]:
+        with self._book.transaction() as connection:
+            return {
+                row.sku: row.quantity for row in connection.execute(stock.select().order_by("sku"))
+            }
+
+    def add_job(self, order_id: str, *, session: Transaction | None = None) -> str | None:
+        """It does nothing unless the order is paid, and not yet fulfilled."""
+        with self._book.transaction(session) as connection:
+            return self._fulfilment.add(rows.find(connection, orders, order_id).id)
+
+    def add_reconciliation(
+        self, order_id: str, *, session: Transaction | None = None
+    ) -> str | None:
+        """Have the order's payments checked with their gateways, and its work restarted if lost."""
+        with self._book.transaction(session) as connection:
+            id = rows.find(connection, orders, order_id).id
+            return ensure_job(self._book, self._reconciler, id, id, even_cancelled=True)
+
+    def counts(self) -> dict[str, int]:
+        return self._book.counts(lanes.STORE)
+
+    def schedule_recovery(
+        self, *, every: float | timedelta = EVERY, stale_after: float | timedelta = STALE_AFTER
+    ) -> None:
+        args = (checks.seconds("stale_after", stale_after),)
+        self._book.schedule(_SCAN, self._scanner, every=every, args=args, run_now=True)
+
+    def unschedule_recovery(self) -> bool:
+        return self._book.unschedule(_SCAN)
+
+    def recover(self, stale_after: float | timedelta = STALE_AFTER) -> int:
+        """Restart the work of paid orders that have no live job, and count them."""
+        stale = timedelta(seconds=checks.seconds("stale_after", stale_after))
+        idle = (~department.has_job() for department in self._shop.departments.values())
+        query = sa.select(orders.c.id).filter_by(status=OrderStatus.PAID).where(*idle)
+        with self._book.transaction() as connection:
+            query = query.where(orders.c.scanned_at <= now(connection) - stale)
+            ids = list(connection.scalars(query.order_by("scanned_at").limit(SCAN_SIZE)))
+        restarted = 0
+        for id in ids:
+            try:
+                restarted += self._restart(id)
+            except LedgerUnavailable:
+                raise
+            except Exception as error:  # the others must still get their turn
+                logger.warning("could not restart order %s: %s", id, type(error).__name__)
+        return restarted
+
+    def _restart(self, order_id: str) -> bool:
+        with self._book.transaction() as connection:
+            if (order := rows.lock_order(connection, order_id)).status is not OrderStatus.PAID:
+                return False
+            rows.change(connection, orders, order_id, scanned_at=sa.func.now())
+            return self._shop.department(order).start(connection, order) is not None
+
+    def _reconcile(self, order_id: str) -> None:
+        real = (
+            sa.select(payments.c.id).filter_by(order_id=order_id).where(payments.c.gateway != MOCK)
+        )
+        with self._book.transaction() as connection:
+            for id in connection.scalars(real).all():
+                self._payment_jobs.check(id)
+        self._restart(order_id)

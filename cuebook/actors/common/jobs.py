@@ -1,0 +1,20 @@
+"""For work that has one job at a time, under a key that it keeps."""
+
+from typing import Any
+
+from cuebook import Cuebook, JobActor, State
+
+LIVE = frozenset({State.WAITING, State.DELAYED, State.ACTIVE, State.HELD})
+
+
+def ensure_job(
+    book: Cuebook, actor: JobActor[..., Any], key: str, *args: object, even_cancelled: bool = False
+) -> str | None:
+    """Keep a live job, revive a failed one, replace a completed one. An operator's cancel stands."""
+    with book.transaction():
+        job = book.jobs.find(actor, key)
+        if job and job.state is State.CANCELLED and not even_cancelled:
+            return None
+        if job and job.state in (State.COMPLETED, State.CANCELLED):
+            book.jobs.remove(job.id, reason="its work is due again")
+        return actor.send_with_options(args=args, key=key, revive=True).message_id

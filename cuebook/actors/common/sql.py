@@ -1,0 +1,67 @@
+"""SQL that reads the same on PostgreSQL and SQLite."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.orm import Session
+
+T = TypeVar("T")
+
+Row = sa.Row[*tuple[Any, ...]]
+Transaction = Session | sa.Connection
+
+
+class Moment(sa.TypeDecorator[datetime]):
+    """Always in UTC, because SQLite drops the zone."""
+
+    impl = sa.DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+class Word(sa.TypeDecorator[StrEnum]):
+    """Plain text in the database, so that a new value needs no migration."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def __init__(self, kind: type[StrEnum]) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_bind_param(self, value: StrEnum | None, dialect: sa.Dialect) -> str | None:
+        return value and self.kind(value).value
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> StrEnum | None:
+        return self.kind(value) if value else None
+
+
+def as_value(kind: Callable[..., T], row: Row) -> T:
+    """A dataclass, from the columns of the same names."""
+    return kind(**{field.name: row._mapping[field.name] for field in fields(kind)})  # type: ignore[arg-type]
+
+
+def privately(
+    connection: sa.Connection, statement: sa.Executable
+) -> sa.CursorResult[*tuple[Any, ...]]:
+    """For one with an address or text in it: SQLAlchemy's cache would keep those values alive."""
+    return connection.execute(statement, execution_options={"compiled_cache": None})
+
+
+def now(connection: sa.Connection) -> datetime:
+    return connection.execute(sa.select(sa.func.now(type_=Moment))).scalar_one()
+
+
+def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+    """An insert that has ON CONFLICT, on either database."""
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)

@@ -1,0 +1,46 @@
+"""`cuebook activations`."""
+
+from typing import Any
+
+import click
+
+from cuebook.actors.commerce import Commerce
+from cuebook.cli.packages import reporting
+
+
+@click.group()
+def activations() -> None:
+    """Create and read SIM activations."""
+
+
+@activations.command()
+@click.argument("order")
+@click.option("--operator", required=True, help="stc, mobily or zain.")
+@click.option("--sim-type", type=click.Choice(["physical", "esim"]), default="physical")
+@click.option("--iccid", help="The serial, which a physical SIM needs.")
+@click.option("--msisdn", help="The line's number, if it has been chosen.")
+@click.option("--identity-verified", is_flag=True, help="The customer's identity is confirmed.")
+@reporting("commerce")
+def create(commerce: Commerce, order: str, **activation: Any) -> object:
+    """Create the activation of ORDER. It starts when the order is paid."""
+    return commerce.activations.create(order, **activation)
+
+
+@activations.command()
+@click.argument("id")
+@reporting("commerce")
+def show(commerce: Commerce, id: str) -> object:
+    """Show an activation, and the state of its completion's job."""
+    return {
+        "activation": commerce.activations.get(id),
+        "completion_job": commerce.activations.get_completion_job_state(id),
+    }
+
+
+@activations.command()
+@click.argument("id")
+@click.argument("result", type=click.Choice(["verified", "rejected"]))
+@reporting("commerce")
+def identity(commerce: Commerce, id: str, result: str) -> object:
+    """Record the result of the customer's identity check."""
+    return commerce.activations.confirm_identity(id, result == "verified")

@@ -1,0 +1,52 @@
+"""`cuebook fallout`."""
+
+import getpass
+from typing import Any, get_args
+
+import click
+
+from cuebook.actors.commerce import Commerce
+from cuebook.actors.commerce.values import CaseKind, Resolution
+from cuebook.cli.packages import reporting
+
+_kind = click.argument("kind", type=click.Choice(get_args(CaseKind)))
+
+
+@click.group()
+def fallout() -> None:
+    """List, retry and resolve the orders that need an officer."""
+
+
+@fallout.command("list")
+@click.option("--resolved", is_flag=True, help="Those that an officer has dealt with.")
+@click.option("--offset", default=0)
+@click.option("--limit", default=100, show_default=True)
+@reporting("commerce")
+def list_cases(commerce: Commerce, **page: Any) -> object:
+    """List the cases, oldest first, each with its reason."""
+    return commerce.fallout.list(**page)
+
+
+@fallout.command()
+@_kind
+@click.argument("id")
+@click.option("--iccid", help="Activate this SIM instead.")
+@click.option("--repeat-safe", is_flag=True, help="Repeat a request that may have arrived.")
+@reporting("commerce")
+def retry(commerce: Commerce, **case: Any) -> object:
+    """Try a case again."""
+    if (result := commerce.fallout.retry(**case)) != "replayed":
+        raise click.ClickException(f"it was not retried ({result}), so it may need `resolve`")
+    return {"result": result}
+
+
+@fallout.command()
+@_kind
+@click.argument("id")
+@click.argument("resolution", type=click.Choice(get_args(Resolution)))
+@click.option("--by", default=getpass.getuser, help="Who is acting, if not this account.")
+@click.option("--note", help="Why. It is recorded.")
+@reporting("commerce")
+def resolve(commerce: Commerce, **case: Any) -> object:
+    """Say what the operator or warehouse did, accept a payment, or dismiss a case."""
+    return commerce.fallout.resolve(**case)

@@ -1,0 +1,81 @@
+"""Payments at Moyasar. Ours is named by `given_id`, or by `payment_id` in the metadata."""
+
+from typing import Any
+
+from cuebook import ConfigurationError, InvalidInput
+from cuebook.providers.configure import Read, https_url, secret
+from cuebook.providers.fields import part, required, word
+from cuebook.providers.gateways import Charge, ChargeState, PaymentEvent, total, typed
+from cuebook.providers.http import Api, Reply, segment
+from cuebook.providers.network import SEND_DEADLINE
+
+URL = "https://api.moyasar.com/v1"
+
+_STATES: dict[str, ChargeState] = {
+    "paid": "paid",
+    "captured": "paid",
+    "failed": "failed",
+    "refunded": "refunded",
+    "voided": "voided",
+}
+
+
+class Moyasar:
+    def __init__(self, secret_key: str, *, url: str = URL) -> None:
+        self._api = Api("MOYASAR", url, auth=(secret_key, ""))
+        self._live = not secret_key.startswith("sk_test_")  # a payment itself does not say
+
+    def fetch(self, charge_id: str) -> Charge | None:
+        reply = self._get(f"/payments/{segment(charge_id)}")
+        return None if reply.status == 404 else self._charge(reply.json)
+
+    def find(self, reference: str) -> Charge | None:
+        if charge := self.fetch(reference):
+            return charge
+        found = self._get("/payments", params={"metadata[payment_id]": reference}).json
+        typed("MOYASAR", found, payments=list)
+        listed = [self._charge(each) for each in found["payments"] if isinstance(each, dict)]
+        ours = [charge for charge in listed if charge.reference == reference]
+        return min(ours, key=lambda charge: charge.state != "paid", default=None)
+
+    def _get(self, path: str, **options: Any) -> Reply:
+        reply = self._api.request("GET", path, SEND_DEADLINE, **options)
+        if not (reply.ok or reply.status == 404):
+            raise reply.refusal("MOYASAR")
+        return reply
+
+    def _charge(self, payment: dict[str, Any]) -> Charge:
+        typed("MOYASAR", payment, id=str, status=str, amount=int, currency=str)
+        state, refunded = _STATES.get(payment["status"], "pending"), total(payment.get("refunded"))
+        amount = total(payment.get("captured")) or payment["amount"]
+        return Charge(
+            id=required(payment, "id"),
+            reference=word(part(payment, "metadata").get("payment_id")) or word(payment["id"]),
+            state="paid" if state == "refunded" and 0 < refunded < amount else state,
+            amount=amount,
+            currency=required(payment, "currency").upper(),
+            live=self._live,
+            refunded=refunded,
+        )
+
+
+def from_settings(read: Read) -> Moyasar | None:
+    if (key := secret(read, "CUEBOOK_MOYASAR_SECRET_KEY")) is None:
+        return None
+    if not key.startswith("sk_"):
+        raise ConfigurationError("CUEBOOK_MOYASAR_SECRET_KEY must be the key that starts with sk_")
+    return Moyasar(key, url=https_url(read, "CUEBOOK_MOYASAR_URL", URL))
+
+
+def read_event(webhook: dict[str, Any]) -> PaymentEvent | None:
+    """None for an event that is not about a payment."""
+    if not (kind := required(webhook, "type")).startswith("payment_"):
+        return None
+    if not isinstance(webhook.get("live"), bool):
+        raise InvalidInput("live must be true or false")
+    return PaymentEvent(
+        payment_id=required({"data.id": part(webhook, "data").get("id")}, "data.id"),
+        environment="production" if webhook["live"] else "sandbox",
+        event_id=required(webhook, "id"),
+        event_type=kind,
+    )

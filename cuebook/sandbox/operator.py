@@ -1,0 +1,73 @@
+"""A stand-in for a TMF641 operator. Each line that it activates is on record, twice if need be."""
+
+import threading
+import uuid
+from typing import Any
+
+from cuebook.providers.configure import SANDBOX_SECRET
+from cuebook.sandbox.http import Request, Response, Routes
+from cuebook.sandbox.state import Accepted, Fault, State
+
+BASE = "tmf-api/serviceOrdering/v4"
+CAPABILITIES = {"stc": "REPEAT_SAFE", "mobily": "REQUEST_LOOKUP", "zain": None}
+ENDINGS = {"+966500000091": "failed", "+966500000092": "partial"}  # by the line's number
+
+
+class OperatorStandIn:
+    def __init__(self, state: State, name: str) -> None:
+        self._state, self._name = state, name
+        self._orders: dict[str, dict[str, Any]] = {}
+        self._coming: dict[str, list[str]] = {}
+        self._lock = threading.Lock()
+        path = f"/{name}/{BASE}/serviceOrder"
+        self.routes: Routes = dict.fromkeys(
+            [f"POST {path}", f"GET {path}", f"GET {path}/*"], self._serve
+        )
+
+    def _serve(self, request: Request) -> Response:
+        if request.headers["Authorization"] != f"Bearer {SANDBOX_SECRET}":
+            return _error(401, "unauthorized")
+        with self._lock:
+            if request.body:
+                return self._create(request.json)
+            if not request.tail:  # the standard does not promise this filter
+                filters = CAPABILITIES[self._name] == "REQUEST_LOOKUP"
+                wanted = request.query.get("externalId") if filters else None
+                return Response(
+                    200, [o for o in self._orders.values() if wanted in (None, o["externalId"])]
+                )
+            if (order := self._orders.get(request.tail)) is None:
+                return _error(404, "notFound")
+            if coming := self._coming[order["id"]]:  # each look finds it a step further
+                order["state"] = coming.pop(0)
+            return Response(200, order)
+
+    def _create(self, given: dict[str, Any]) -> Response:
+        try:
+            (item,) = given["serviceOrderItem"]
+            facts = {
+                each["name"]: each["value"] for each in item["service"]["serviceCharacteristic"]
+            }
+        except (KeyError, TypeError, ValueError):
+            return _error(400, "invalidBody")
+        reference, line = given.get("externalId"), facts.get("ICCID") or facts.get("MSISDN", "")
+        if (fault := self._state.next_fault(self._name, line)) in (Fault.REFUSE, Fault.REJECT):
+            return _error(429, "busy") if fault is Fault.REFUSE else _error(400, "invalidSim")
+        for order in self._orders.values() if CAPABILITIES[self._name] == "REPEAT_SAFE" else ():
+            if order["externalId"] == reference and order["state"] != "failed":
+                return Response(201, order, fault)
+        id, ending = str(uuid.uuid4()), ENDINGS.get(facts.get("MSISDN", ""), "completed")
+        order = self._orders[id] = {
+            **given,
+            "id": id,
+            "externalId": reference,
+            "state": "acknowledged",
+        }
+        self._coming[id] = ["inProgress", ending]
+        if ending != "failed":
+            self._state.accept(Accepted(self._name, id, line, "", reference=reference))
+        return Response(201, order, fault)
+
+
+def _error(status: int, code: str) -> Response:
+    return Response(status, {"code": code, "reason": code})
