@@ -67,7 +67,7 @@ class Sandbox:
 
     def environment(self) -> dict[str, str]:
         """The settings that point the real clients here."""
-        operators = {}
+        operators: dict[str, str] = {}
         for name, capability in CAPABILITIES.items():
             prefix = f"CUEBOOK_OPERATOR_{name.upper()}_"
             operators |= {
@@ -109,7 +109,7 @@ class Sandbox:
         status: str = "paid",
         webhook: bool = True,
     ) -> str:
-        """Act as a customer at the checkout, or reverse their last charge. Gives the gateway's ID."""
+        """Pay as a customer would, or reverse their last charge. Gives the gateway's ID."""
         return self._gateways.pay(gateway, payment_id, amount, currency, status, webhook)
 
     def fail(self, provider: str, fault: str, times: int = 1, to: str | None = None) -> None:

@@ -105,7 +105,7 @@ class HttpScript:
         head = ""
         while (line := reader.readline()).strip():
             head += line.decode()
-        length = int(head.lower().partition("content-length:")[2].split()[0])
+        length = int(head.lower().partition("content-length:")[2].partition("\r")[0] or 0)
         self.heads.append(head)
         self.forms.append(dict(parse_qsl(reader.read(length).decode())))
         reply = self.replies.pop(0)

@@ -10,7 +10,7 @@ LIVE = frozenset({State.WAITING, State.DELAYED, State.ACTIVE, State.HELD})
 def ensure_job(
     book: Cuebook, actor: JobActor[..., Any], key: str, *args: object, even_cancelled: bool = False
 ) -> str | None:
-    """Keep a live job, revive a failed one, replace a completed one. An operator's cancel stands."""
+    """Keep a live job, revive a failed one, replace a completed one. A cancel stands."""
     with book.transaction():
         job = book.jobs.find(actor, key)
         if job and job.state is State.CANCELLED and not even_cancelled:

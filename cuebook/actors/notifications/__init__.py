@@ -1,7 +1,6 @@
 """Email and SMS. These names are the package's public API; docs/notifications.md describes it."""
 
 from collections.abc import Callable, Mapping
-from inspect import iscoroutinefunction
 from pathlib import Path
 
 from cuebook import ConfigurationError, Cuebook

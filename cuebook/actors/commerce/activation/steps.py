@@ -44,7 +44,8 @@ class Steps:
     def start(self, connection: sa.Connection, order: Row) -> object:
         if (activation := of_order(connection, order.id)) is None:
             why = "it is paid, but has neither items nor an activation"
-            return cases.open_case(connection, "order", order.id, order.id, "waiting", why)
+            cases.open_case(connection, "order", order.id, order.id, "waiting", why)
+            return None
         return self.advance(connection, activation.id)
 
     def advance(

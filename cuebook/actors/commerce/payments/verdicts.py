@@ -69,7 +69,8 @@ def _mismatch(order: Row, charge: Charge, environment: str | None) -> str | None
             return f"it is a {theirs} payment, and the order is a {order.environment} one"
     kept = charge.amount - charge.refunded
     if (kept, charge.currency) != (order.amount, order.currency):
-        return f"the gateway has {kept} {charge.currency}, and the order is for {order.amount} {order.currency}"
+        wanted = f"{order.amount} {order.currency}"
+        return f"the gateway has {kept} {charge.currency}, and the order is for {wanted}"
     return None
 
 

@@ -1,0 +1,44 @@
+"""The ready actors, in a worker that is killed once at each point of an order's life."""
+
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import dramatiq
+
+from cuebook import Cuebook, current_job
+from cuebook.actors import commerce
+from cuebook.actors.commerce import lanes
+from cuebook.actors.commerce.activation import completion
+from cuebook.providers.http import Api
+
+
+def die_once(point):
+    with suppress(FileExistsError):
+        Path(f"killed {point}").touch(exist_ok=False)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+class AtEachStep(dramatiq.Middleware):
+    def before_process_message(self, broker, message):
+        if message.actor_name == "activation-step":
+            die_once(message.args[1])
+        elif message.actor_name in ("reconcile-payment", "process-payment"):
+            die_once(message.actor_name)
+
+
+def request_and_die(api, method, path, seconds, request=Api.request, **options):
+    if method != "POST" or current_job().lane not in ("activation", "store"):
+        return request(api, method, path, seconds, **options)
+    provider = api._url.split("/")[3]
+    die_once(f"before {provider}")
+    reply = request(api, method, path, seconds, **options)
+    die_once(f"after {provider}")
+    return reply
+
+
+Api.request = request_and_die
+lanes.LEASE, lanes.CALL_DEADLINE, completion.LONGEST_POLL = 1, 3, 0.1
+book = Cuebook(middleware=[AtEachStep()])
+commerce.install(book, verify_identity=lambda activation: True)

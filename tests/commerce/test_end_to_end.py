@@ -1,0 +1,111 @@
+"""From webhook to line or goods, with real processes, and a worker killed at every step."""
+
+import shutil
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from cuebook.sandbox import Sandbox
+from tests.commerce.support import PRICE, new_iccid
+from tests.notifications.support import environment, run, running
+from tests.support.backends import only
+from tests.support.ports import free_port
+from tests.support.waiting import eventually
+
+SUPPLIERS = "stc", "mobily", "zain", "warehouse"
+STEPS = "reconcile-payment", "process-payment", "initiate", "verify_identity", "complete"
+SCAN_OFTEN = """
+from cuebook.app import book
+book.migrate()
+book.packages["commerce"].store.schedule_recovery(every=1, stale_after=1)
+"""
+
+
+@only("postgres+redis")
+@pytest.mark.timeout(400)
+def test_no_order_is_forgotten_or_served_twice(backend, tmp_path):
+    shutil.copy(Path(__file__).with_name("doomed.py"), tmp_path)
+    port, log = free_port(), tmp_path / "log"
+    url = f"http://127.0.0.1:{port}"
+    with ExitStack() as stack:
+        sandbox = stack.enter_context(Sandbox(public_url=url))
+        env = environment(backend.environment, sandbox.environment(), {"CUEBOOK_API_TOKEN": "t"})
+        output = {"stdout": stack.enter_context(log.open("w")), "stderr": subprocess.STDOUT}
+        api = stack.enter_context(
+            httpx.Client(base_url=f"{url}/api", headers={"Authorization": "Bearer t"})
+        )
+
+        def start(*command):
+            process = running("-m", "cuebook", *command, env=env, cwd=tmp_path, **output)
+            return stack.enter_context(process)
+
+        def post(path, **body):
+            return api.post(path, json=body).raise_for_status().json()
+
+        def is_up():
+            with suppress(httpx.TransportError):
+                return api.put("/stock/router", json={"quantity": 10}).is_success
+
+        assert run("-c", SCAN_OFTEN, env=env, cwd=tmp_path).returncode == 0
+        start("serve", "--port", port)
+        start("scheduler", "--port", free_port())
+        eventually(is_up, timeout=60)
+
+        wanted = {supplier: [] for supplier in SUPPLIERS}
+        for supplier in SUPPLIERS:
+            for gateway in "moyasar", "paymob":
+                items = {"router": 1} if supplier == "warehouse" else {}
+                order = post("/orders", user_id="u", amount=PRICE, currency="SAR", items=items)[
+                    "id"
+                ]
+                line = {"order_id": order, "operator": supplier, "iccid": new_iccid()}
+                wanted[supplier].append(order if items else post("/activations", **line)["id"])
+                sandbox.pay(
+                    gateway, post("/payments", order_id=order, gateway=gateway)["id"], PRICE
+                )
+
+        worker, held = start("worker", "doomed"), set()
+
+        def tend():
+            """Restart the worker, and be an officer who asks the operator about held requests."""
+            nonlocal worker
+            if worker.poll() is not None:
+                worker = start("worker", "doomed")
+            for case in api.get("/fallout").json():
+                if case["state"] == "held":
+                    held.add(case["id"])
+                    taken = case["id"] in [line.reference for line in sandbox.accepted()]
+                    resolution = "happened" if taken else "not_happened"
+                    post(
+                        f"/fallout/activation/{case['id']}/resolve",
+                        resolution=resolution,
+                        by="test",
+                    )
+            time.sleep(0.2)
+            return len(api.get("/orders?status=fulfilled").json()) == 8
+
+        eventually(tend, timeout=300)
+        assert (api.get("/stock").json(), api.get("/fallout").json()) == ({"router": 8}, [])
+
+    for supplier, references in wanted.items():
+        assert sorted(record.reference for record in sandbox.accepted(supplier)) == sorted(
+            references
+        )
+    calls = [f"{when} {supplier}" for supplier in SUPPLIERS for when in ("before", "after")]
+    assert {path.name for path in tmp_path.glob("killed *")} == {
+        f"killed {p}" for p in (*STEPS, *calls)
+    }
+    assert held & set(wanted["zain"])
+    assert not held & set(wanted["stc"])
+    assert not [text for text in ("sandbox-secret", "XXXX", "899660100") if text in log.read_text()]
+
+
+def test_the_example(tmp_path):
+    example = Path(__file__).parents[2] / "examples/orders.py"
+    result = run(example, env=environment(), cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "The operators activated 2 lines, and the warehouse shipped 1 order." in result.stdout

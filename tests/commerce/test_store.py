@@ -1,0 +1,62 @@
+from cuebook.operations.status import read_status
+from tests.commerce.support import LANES
+from tests.support.backends import only
+
+pytestmark = only("sqlite", "postgres")
+
+
+def test_stock_is_taken_once_through_repeats_and_a_recovery(business):
+    business.sandbox.fail("warehouse", "drop", times=4)
+    business.pay(payment := business.goods())
+    business.work()
+    assert (business.status(payment), business.cases()) == ("paid", [("order", "failed")])
+    assert business.store.recover(0) == 1
+    business.work()
+    business.store.add_job(payment.order_id)
+    business.work()
+    assert (business.records("warehouse"), business.store.stock()) == (
+        [payment.order_id],
+        {"router": 3},
+    )
+    assert (business.status(payment), business.cases()) == ("fulfilled", [])
+
+
+def test_the_last_goods_go_to_one_order_and_the_others_wait_for_an_officer(business):
+    for _ in range(3):
+        business.pay(business.goods(count=3))
+    business.work()
+    first, second = business.fallout.list()
+    assert (first.reason, business.store.stock()) == ("router is out of stock", {"router": 2})
+
+    business.store.set_stock("router", 3)
+    business.sandbox.fail("warehouse", "reject")
+    for left in 3, 0:
+        assert business.fallout.retry("order", first.id) == "replayed"
+        business.work()
+        assert business.store.stock() == {"router": left}
+    business.fallout.resolve("order", second.id, "happened", by="sam", note="sent by hand")
+    assert ({order.status for order in business.orders.list()}, business.cases()) == (
+        {"fulfilled"},
+        [],
+    )
+
+
+def test_reconciling_an_order_asks_its_gateway_and_restarts_its_work(business):
+    unheard, stranded = business.goods(), business.goods()
+    business.pay(unheard, announce=False)
+    business.pay(stranded)
+    business.work(LANES[:2])
+    assert business.book.jobs.withdraw("fulfil-order", [stranded.order_id]) == 1
+    for payment in unheard, stranded:
+        business.store.add_reconciliation(payment.order_id)
+    business.work()
+    assert {business.status(unheard), business.status(stranded)} == {"fulfilled"}
+
+
+def test_the_scan_can_be_registered_and_removed(business):
+    def schedule():
+        return read_status(business.book.broker.ledger)["schedules"].get("recover-paid-orders")
+
+    business.store.schedule_recovery(every=30, stale_after=10)
+    assert schedule()["timing"] == "every 30 s"
+    assert (business.store.unschedule_recovery(), schedule()) == (True, None)
