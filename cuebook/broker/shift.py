@@ -52,6 +52,7 @@ class Shift:
         self.finished_at: dict[str, float] = {}
         self.saved_all = True
         self.slots = Slots(worker.worker_threads)
+        self.draining = False
         self.halted = threading.Event()
         self.committer = Committer(ledger, pool)
         hand_off = HandOff(
@@ -92,6 +93,7 @@ class Shift:
 
     def drain(self) -> bool:
         """Claim no more, and give back what outlasts its lane's drain. Says if all was saved."""
+        self.draining = True
         self.slots.close()
         began = time.monotonic()
         log(logging.INFO, "draining", worker=self.name, running=len(self.attempts))

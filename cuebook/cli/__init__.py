@@ -24,6 +24,9 @@ _COMMANDS = {
     "payments": "Create, read and check payments.",
     "activations": "Create and read SIM activations.",
     "fallout": "List, retry and resolve orders that need an officer.",
+    "verify": "Verify credentials, from files or URLs.",
+    "issue": "Issue the credentials in a file, as a batch.",
+    "credentials": "Read and revoke credentials, and resolve batches.",
     "sandbox": "Run stand-ins for the providers on loopback.",
 }
 

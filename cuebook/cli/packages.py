@@ -48,9 +48,11 @@ def _as_data(value: object) -> Any:
 
 def _print(data: Any, indent: str = "") -> None:
     if not data:
-        click.echo("None.")
-    elif isinstance(data, list):
+        click.echo(f"{indent}None.")
+    elif isinstance(data, list) and isinstance(data[0], dict):
         print_table(list(data[0]), [list(each.values()) for each in data])
+    elif not isinstance(data, dict):
+        click.echo(indent + plain(data))
     else:
         for name, value in data.items():
             if value and isinstance(value, dict | list):

@@ -24,6 +24,7 @@ class Crew(Protocol):
 
     ledger: Ledger
     committer: Committer
+    draining: bool
 
     def settled(self, attempt: "Attempt", result: Receipt | Exception) -> None: ...
 

@@ -59,6 +59,11 @@ class Job:
         return self._attempt.remaining
 
     @property
+    def worker_stopping(self) -> bool:
+        """Long work can save its place and `raise Snooze(0)`, before the drain interrupts it."""
+        return self._attempt.crew.draining
+
+    @property
     def effects(self) -> Mapping[str, Effect]:
         return effects_of(self._journal)
 

@@ -38,11 +38,18 @@ def create_app(book: Cuebook) -> FastAPI:
     app.add_middleware(Gate, token=Token(book.settings))
 
     # These only describe, for OpenAPI, what the middleware enforces.
-    described = {"api": [Depends(HTTPBearer(auto_error=False)), Depends(_key)], "webhooks": []}
+    described = {
+        "api": [Depends(HTTPBearer(auto_error=False)), Depends(_key)],
+        "webhooks": [],
+        "public": [],
+    }
     for package, routes in book.routes.items():
         for area, router in _routers(package, routes()).items():
             app.include_router(
-                router, prefix=f"/{area}", tags=[package], dependencies=described[area]
+                router,
+                prefix="" if area == "public" else f"/{area}",
+                tags=[package],
+                dependencies=described[area],
             )
 
     @app.get("/healthz")
@@ -57,12 +64,12 @@ def create_app(book: Cuebook) -> FastAPI:
 
 def _routers(package: str, given: object) -> Mapping[str, APIRouter]:
     if isinstance(given, Mapping) and all(
-        area in ("api", "webhooks") and isinstance(router, APIRouter)
+        area in ("api", "webhooks", "public") and isinstance(router, APIRouter)
         for area, router in given.items()
     ):
         return given
     raise ConfigurationError(
-        f'the routes of {package!r} must be {{"api": APIRouter, "webhooks": APIRouter}}, or either'
+        f"the routes of {package!r} must be APIRouters, by area: api, webhooks or public"
     )
 
 

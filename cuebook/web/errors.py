@@ -94,6 +94,7 @@ def _refusal(error: Exception) -> Refusal:
         case CuebookError():
             for kind, status in _STATUSES.items():
                 if isinstance(error, kind):
+                    status = getattr(error, "http_status", status)
                     return Refusal(status, error.code, str(error), getattr(error, "problems", None))
     log(logging.ERROR, "request failed", **error_fields(error))
     if isinstance(error, _UNSTORABLE):  # a route let it through, but the fault is the input's

@@ -1,0 +1,56 @@
+"""Verifying and issuing credentials. These names are its public API: see docs/credentials.md."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from cuebook import Cuebook
+from cuebook.actors.common.checks import NotFound
+from cuebook.actors.credentials.encryption import KEY, Vault
+from cuebook.actors.credentials.issuance.issuer import Issuer, own_document
+from cuebook.actors.credentials.issuance.jobs import BatchJobs
+from cuebook.actors.credentials.issuance.runner import Runner
+from cuebook.actors.credentials.issuance.service import Batches
+from cuebook.actors.credentials.issuance.signers import Signer
+from cuebook.actors.credentials.library.jobs import Verifications
+from cuebook.actors.credentials.library.service import Library
+from cuebook.actors.credentials.preflight import check_key
+from cuebook.actors.credentials.settings import FetchSettings, JobSettings
+from cuebook.actors.credentials.verification.documents import Documents
+from cuebook.providers.fetch import Fetcher
+
+__all__ = ["Credentials", "NotFound", "Signer", "install"]
+
+
+@dataclass(frozen=True)
+class Credentials:
+    library: Library
+    batches: Batches
+    issuer: Issuer
+
+
+def install(book: Cuebook, *, signer: Signer | None = None, optional: bool = False) -> Credentials:
+    """With `optional`, a worker for every lane needs no encryption key until data is stored."""
+    fetching, working = FetchSettings.read(book.settings), JobSettings.read(book.settings)
+    vault = Vault(book.settings.text(KEY), book.settings.environment)
+    issuer = Issuer(book, signer)
+    fetcher = Fetcher(fetching.user_agent, fetching.allow_private)
+    documents = Documents(fetching, fetcher, partial(own_document, issuer))
+    verifications = Verifications(book, vault, fetcher, documents, (fetching, working))
+    runner = Runner(book, vault, issuer, verifications, working)
+    batches = Batches(book, runner, BatchJobs(book, runner))
+    credentials = Credentials(Library(book, vault, verifications), batches, issuer)
+
+    def routers() -> object:
+        from cuebook.actors.credentials.routes import routers  # needs the `web` extra
+
+        return routers(credentials)
+
+    book.add_package(
+        "credentials",
+        credentials,
+        migrations=Path(__file__).parent / "migrations",
+        routes=routers,
+        preflight=partial(check_key, book, vault, optional),
+    )
+    return credentials

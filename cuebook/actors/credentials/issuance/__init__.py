@@ -1,0 +1,1 @@
+"""Issuing credentials in batches, and revoking them."""

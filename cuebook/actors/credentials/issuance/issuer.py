@@ -1,0 +1,161 @@
+"""`credentials.issuer`: what goes into a credential, and the documents that vouch for it."""
+
+import gzip
+import json
+import re
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from cuebook import ConfigurationError, Cuebook, InvalidInput, WrongState
+from cuebook.actors.common import checks
+from cuebook.actors.common.checks import NotFound
+from cuebook.actors.common.sql import Transaction, insert
+from cuebook.actors.credentials.issuance.signers import KeySigner, Signer, to_base64url
+from cuebook.actors.credentials.tables import counters, records, revocations
+from cuebook.actors.credentials.verification.dates import read_stamp
+from cuebook.actors.credentials.verification.findings import Invalid
+from cuebook.actors.credentials.verification.parsing import ENVELOPED, V2, Json, as_list
+from cuebook.providers.configure import public_url
+
+LIST_SIZE = 131_072
+STATUS_PATH = "/credentials/status/"
+
+
+class Issuer:
+    def __init__(self, book: Cuebook, signer: Signer | None) -> None:
+        self._book = book
+        in_production = book.settings.environment == "production"
+        self.url = public_url(book.settings.text) or (
+            None if in_production else "http://127.0.0.1:8000"
+        )
+        seed = book.settings.text("CUEBOOK_ISSUER_KEY")
+        self._signer = signer or (KeySigner(seed, self.url) if seed and self.url else None)
+        self._lists: dict[int, tuple[int, bytes]] = {}  # each with how many revocations it shows
+
+    @property
+    def signer(self) -> Signer:
+        if self.url is None:
+            raise ConfigurationError("issuing needs CUEBOOK_PUBLIC_URL, for the status list")
+        if self._signer is None:
+            raise ConfigurationError(
+                "issuing needs CUEBOOK_ISSUER_KEY: make one with `openssl rand -hex 32`"
+            )
+        return self._signer
+
+    def revoke(self, record_id: str, *, session: Transaction | None = None) -> None:
+        """For good. The record shows it once it is verified again."""
+        query = sa.select(records.c.status_number).filter_by(id=checks.name("the ID", record_id))
+        with self._book.transaction(session) as connection:
+            if (row := connection.execute(query).first()) is None:
+                raise NotFound(f"there is no credential {record_id!r}")
+            if row.status_number is None:
+                raise WrongState("only a credential that was issued here can be revoked")
+            revoke_number(connection, row.status_number)
+
+    def did_document(self) -> bytes:
+        if (document := getattr(self._signer, "did_document", None)) is None:
+            raise NotFound("no DID document is served here")
+        return json.dumps(document).encode()
+
+    def status_list(self, number: int) -> bytes:
+        """Numbered from 1. It is signed again only when it has changed."""
+        first, n = (number - 1) * LIST_SIZE, revocations.c.number
+        with self._book.transaction() as connection:
+            if not 0 <= first < (connection.scalar(sa.select(counters.c.taken)) or 0):
+                raise NotFound("there is no such status list")
+            revoked = sa.select(n).where(n.between(first, first + LIST_SIZE - 1))
+            count = connection.scalar(revoked.with_only_columns(sa.func.count(n)))
+            if (known := self._lists.get(number)) and known[0] == count:
+                return known[1]
+            indexes = [each - first for each in connection.scalars(revoked)]
+        bits = bytearray(LIST_SIZE // 8)
+        for index in indexes:
+            bits[index // 8] |= 0x80 >> (index % 8)
+        url = f"{self.url}{STATUS_PATH}{number}"
+        subject = {
+            "id": f"{url}#list",
+            "type": "BitstringStatusList",
+            "statusPurpose": "revocation",
+        }
+        subject["encodedList"] = "u" + to_base64url(gzip.compress(bits, mtime=0))
+        types = ["VerifiableCredential", "BitstringStatusListCredential"]
+        # No `validFrom`: a verifier whose clock is behind would refuse a list signed just now.
+        listing = {"@context": [V2], "id": url, "type": types, "issuer": self.signer.did}
+        signed = enveloped(self.signer.sign({**listing, "credentialSubject": subject}))
+        self._lists[number] = len(indexes), signed
+        return signed
+
+
+def own_document(issuer: Issuer, url: str) -> bytes | None:
+    """Our own credentials are verified without a trip through the network."""
+    if not url.startswith(f"{issuer.url}/"):
+        return None
+    path = url.removeprefix(str(issuer.url))
+    with suppress(NotFound, ConfigurationError):
+        if listing := re.fullmatch(f"{STATUS_PATH}([0-9]{{1,9}})", path):
+            return issuer.status_list(int(listing[1]))
+        if path in ("/did.json", "/.well-known/did.json"):
+            return issuer.did_document()
+    return None
+
+
+def compose(issuer: Issuer, given: Json, status_number: int) -> Json:
+    """The credential to sign. The issuer's ID and the status entry are always ours."""
+    if not (subjects := as_list(given.get("credentialSubject"))) or not all(
+        s and isinstance(s, dict) for s in subjects
+    ):
+        raise InvalidInput("it has no credentialSubject")
+    if reserved := sorted(given.keys() & {"proof", "vc", "vp", "iss"}):
+        raise InvalidInput(f"it already has {reserved[0]}")
+    if (contexts := as_list(given.get("@context", V2)))[:1] != [V2]:
+        raise InvalidInput(f"its first @context must be {V2}")
+    try:
+        dates = [
+            read_stamp(name, given[name]) for name in ("validFrom", "validUntil") if name in given
+        ]
+    except Invalid as error:
+        raise InvalidInput(str(error)) from None
+    if dates != sorted(dates):
+        raise InvalidInput("its validUntil is before its validFrom")
+    types, about = as_list(given.get("type")), given.get("issuer")
+    page, index = divmod(status_number, LIST_SIZE)
+    url = f"{issuer.url}{STATUS_PATH}{page + 1}"
+    entry = {
+        "id": f"{url}#{index}",
+        "type": "BitstringStatusListEntry",
+        "statusPurpose": "revocation",
+    }
+    return {
+        "id": f"urn:uuid:{uuid.uuid4()}",
+        "validFrom": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        **given,
+        "@context": contexts,
+        "type": types if "VerifiableCredential" in types else ["VerifiableCredential", *types],
+        "issuer": {**about, "id": issuer.signer.did}
+        if isinstance(about, dict)
+        else issuer.signer.did,
+        "credentialStatus": {**entry, "statusListIndex": str(index), "statusListCredential": url},
+    }
+
+
+def enveloped(jws: str) -> bytes:
+    envelope = {"@context": [V2], "type": ENVELOPED, "id": f"data:application/vc+jwt,{jws}"}
+    return json.dumps(envelope, separators=(",", ":")).encode()
+
+
+def take_numbers(connection: sa.Connection, count: int) -> int:
+    """The first of `count` places in the status lists. None is ever given out twice."""
+    take = insert(connection, counters).values(name="revocation", taken=count)
+    take = take.on_conflict_do_update(
+        index_elements=["name"], set_={"taken": counters.c.taken + count}
+    )
+    return int(connection.execute(take.returning(counters.c.taken)).scalar_one()) - count
+
+
+def revoke_number(connection: sa.Connection, number: int) -> None:
+    connection.execute(
+        insert(connection, revocations).values(number=number).on_conflict_do_nothing()
+    )

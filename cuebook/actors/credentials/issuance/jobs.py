@@ -1,0 +1,59 @@
+"""The three lanes of issuance, and its two sweeps."""
+
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from cuebook import Cuebook, Retry
+from cuebook.actors.common.jobs import ensure_job
+from cuebook.actors.common.sql import now
+from cuebook.actors.credentials.issuance import states
+from cuebook.actors.credentials.issuance.runner import Runner
+from cuebook.actors.credentials.issuance.states import UNSETTLED, BatchState
+from cuebook.actors.credentials.tables import batches, items
+
+ISSUE = "credentials.issue-batch"
+RECONCILE, EXPIRE = "credentials.reconcile-batches", "credentials.expire-batches"
+LEASE = 30
+
+b = batches.c
+
+
+class BatchJobs:
+    def __init__(self, book: Cuebook, runner: Runner) -> None:
+        self._book, self._settings = book, runner.settings
+        # An item has its own attempts. The job's are spent only by crashes, so it has many.
+        retry = Retry(attempts=30, backoff=[1] * 15 + [30])
+        book.lane(ISSUE, concurrency=self._settings.concurrency, retry=retry, lease=LEASE)
+        book.lane(RECONCILE, concurrency=1)
+        book.lane(EXPIRE, concurrency=1)
+        self._actor = book.actor(runner.run, actor_name=ISSUE, queue_name=ISSUE)
+        book.actor(self.reconcile, actor_name=RECONCILE, queue_name=RECONCILE, every=60)
+        every = 60 * self._settings.expiry_minutes
+        book.actor(self.expire, actor_name=EXPIRE, queue_name=EXPIRE, every=every)
+
+    def add(self, batch_id: str) -> None:
+        ensure_job(self._book, self._actor, batch_id, batch_id, even_cancelled=True)
+
+    def reconcile(self) -> None:
+        """Give a job to each unsettled batch that has been idle for two timeouts and has none."""
+        lost = sa.select(b.id).where(
+            b.state.in_(UNSETTLED), ~self._book.jobs.unfinished(self._actor, b.id)
+        )
+        with self._book.transaction() as connection:
+            idle = b.touched_at <= now(connection) - timedelta(seconds=2 * self._settings.timeout)
+            ids = connection.scalars(lost.where(idle)).all()
+        for id in ids:
+            self.add(id)
+
+    def expire(self) -> None:
+        """Delete the items. The key, the digest, the counts and the credentials stay."""
+        settled = b.state.in_([BatchState.COMPLETED, BatchState.CANCELLED])
+        while True:
+            with self._book.transaction() as connection:
+                due = sa.select(b.id).where(settled, b.expires_at <= now(connection)).limit(1)
+                if (id := connection.scalar(due.with_for_update(skip_locked=True))) is None:
+                    return
+                counts = states.count_items(connection, id)
+                states.change(connection, id, state=BatchState.EXPIRED, counts=counts)
+                connection.execute(items.delete().filter_by(batch_id=id))

@@ -1,0 +1,185 @@
+"""`credentials.batches`."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from cuebook import Cuebook, InvalidInput, WrongState
+from cuebook.actors.common import checks
+from cuebook.actors.common.sql import Row, Transaction, insert
+from cuebook.actors.credentials.issuance import resolution, states
+from cuebook.actors.credentials.issuance.issuer import take_numbers
+from cuebook.actors.credentials.issuance.jobs import BatchJobs
+from cuebook.actors.credentials.issuance.runner import Runner
+from cuebook.actors.credentials.issuance.states import UNSETTLED, BatchState, ItemState
+from cuebook.actors.credentials.tables import batches, items
+from cuebook.actors.credentials.verification.findings import Invalid
+from cuebook.actors.credentials.verification.parsing import read_json
+
+MAX_BYTES, MAX_ITEM_BYTES = 50 * 2**20, 5 * 2**20
+
+
+class BatchExpired(WrongState):
+    code, http_status = "BATCH_EXPIRED", 410
+
+
+class NotCancellable(WrongState):
+    code = "BATCH_NOT_CANCELLABLE"
+
+
+class KeyReused(InvalidInput):
+    code = "IDEMPOTENCY_KEY_REUSED"
+
+
+class Batches:
+    def __init__(self, book: Cuebook, runner: Runner, jobs: BatchJobs) -> None:
+        self._book, self._jobs, self._vault, self._settings = (
+            book,
+            jobs,
+            runner.vault,
+            runner.settings,
+        )
+
+    def submit(
+        self, requests: Sequence[Mapping[str, Any]], *, key: str, session: Transaction | None = None
+    ) -> dict[str, Any]:
+        """Each request has a `credential`, and perhaps a `reference`. Only their shape is checked."""
+        key, checked = checks.text("the key", key, 255), self._checked(requests)
+        if not key.strip():
+            raise InvalidInput("a batch needs an idempotency key")
+        whole = json.dumps(
+            [[reference, hashlib.sha256(data).hexdigest()] for reference, data in checked]
+        )
+        id, digest = str(uuid.uuid4()), hashlib.sha256(whole.encode()).hexdigest()
+        rows = [
+            {
+                "batch_id": id,
+                "position": n,
+                "reference": reference,
+                "request": self._vault.seal(data, f"{id}/{n}"),
+            }
+            for n, (reference, data) in enumerate(checked)
+        ]
+        with self._book.transaction(session) as connection:
+            new = {"id": id, "key": key, "digest": digest, "state": BatchState.QUEUED, "version": 1}
+            once = (
+                insert(connection, batches)
+                .values(first_status_number=0, **new)
+                .on_conflict_do_nothing()
+            )
+            connection.execute(once)
+            batch = connection.execute(batches.select().filter_by(key=key)).one()
+            if batch.digest != digest:
+                raise KeyReused("this key was used for a batch with other items")
+            if batch.id == id:
+                connection.execute(items.insert().values(state=ItemState.QUEUED), rows)
+                states.change(
+                    connection, id, first_status_number=take_numbers(connection, len(rows))
+                )
+                self._jobs.add(id)
+            return self.get(_unexpired(batch).id)
+
+    def get(self, batch_id: str) -> dict[str, Any]:
+        shown = items.c["position", "reference", "state", "credential_id", "error"]
+        names = "index", "reference", "state", "credentialId", "error"
+        with self._book.transaction() as connection:
+            # Locked, so that its state, its counts and its items agree.
+            batch = states.find(connection, batch_id, lock=True)
+            rows = connection.execute(
+                sa.select(*shown).filter_by(batch_id=batch.id).order_by("position")
+            )
+            listed = [dict(zip(names, row, strict=True)) for row in rows]
+            counts = batch.counts or states.count_items(connection, batch.id)
+        return {
+            "id": batch.id,
+            "state": batch.state,
+            "version": batch.version,
+            "counts": counts,
+            "createdAt": batch.created_at,
+            "cancelRequestedAt": batch.cancel_requested_at,
+            "settledAt": batch.settled_at,
+            "expiresAt": batch.expires_at,
+            "items": listed,
+        }
+
+    def needing_attention(self) -> list[str]:
+        query = sa.select(batches.c.id).filter_by(state=BatchState.NEEDS_ATTENTION)
+        with self._book.transaction() as connection:
+            return list(connection.scalars(query.order_by(batches.c.settled_at)))
+
+    def cancel(self, batch_id: str, *, session: Transaction | None = None) -> dict[str, Any]:
+        """The item in flight finishes, and nothing is revoked."""
+        with self._book.transaction(session) as connection:
+            batch = _unexpired(states.find(connection, batch_id, lock=True))
+            if batch.cancel_requested_at is None:
+                if batch.state not in UNSETTLED:
+                    raise NotCancellable(f"batch {batch.id} is already {batch.state}")
+                states.change(connection, batch.id, cancel_requested_at=sa.func.now())
+                queued = items.update().filter_by(batch_id=batch.id, state=ItemState.QUEUED)
+                connection.execute(queued.values(state=ItemState.CANCELLED))
+                states.settle_if_done(connection, batch.id, self._settings.retention_days)
+            return self.get(batch.id)
+
+    def inspect(self, batch_id: str, index: int, *, reveal_to: str | None = None) -> dict[str, Any]:
+        """One item, for an operator. Its request is shown only to somebody named, which is logged."""
+        with self._book.transaction() as connection:
+            return resolution.inspect(connection, self._vault, batch_id, index, reveal_to)
+
+    def resolve(
+        self,
+        batch_id: str,
+        index: int,
+        *,
+        version: int,
+        by: str,
+        reason: str,
+        credential_id: str | None = None,
+        evidence: str | None = None,
+        dry_run: bool = False,
+    ) -> dict[str, Any]:
+        """Say that an unknown item was issued, or give evidence that it failed. It never issues."""
+        with self._book.transaction() as connection:
+            said = {"by": by, "reason": reason, "evidence": evidence}
+            resolution.resolve(connection, batch_id, index, version, credential_id, said, dry_run)
+            if not dry_run:
+                states.settle_if_done(connection, batch_id, self._settings.retention_days)
+            return self.get(batch_id)
+
+    def _checked(self, requests: Sequence[Mapping[str, Any]]) -> list[tuple[str | None, bytes]]:
+        if not 1 <= len(requests) <= (most := self._settings.max_items):
+            raise InvalidInput(
+                f"a batch has 1 to {most} items (MAX_BATCH_ITEMS), not {len(requests)}"
+            )
+        checked, references, size = [], set(), 0
+        for n, request in enumerate(requests):
+            shaped = isinstance(request, Mapping) and request.keys() <= {"credential", "reference"}
+            if not (shaped and isinstance(request.get("credential"), dict)):
+                raise InvalidInput(
+                    f'item {n} must be {{"credential": {{…}}}}, with perhaps a reference'
+                )
+            if (reference := request.get("reference")) is not None:
+                if checks.name(f"item {n}'s reference", reference) in references:
+                    raise InvalidInput(f"item {n} has the reference of an earlier one")
+                references.add(reference)
+            try:
+                text = json.dumps(
+                    request["credential"], sort_keys=True, ensure_ascii=False, allow_nan=False
+                )
+                read_json(data := text.encode())
+            except (Invalid, TypeError, ValueError, RecursionError) as error:
+                why = error if isinstance(error, Invalid) else "it is not plain JSON"
+                raise InvalidInput(f"item {n}: {why}") from None
+            if len(data) > MAX_ITEM_BYTES or (size := size + len(data)) > MAX_BYTES:
+                raise InvalidInput(f"item {n} is over 5 MiB, or takes the batch over 50 MiB")
+            checked.append((reference, data))
+        return checked
+
+
+def _unexpired(batch: Row) -> Row:
+    if batch.state == BatchState.EXPIRED:
+        raise BatchExpired(f"batch {batch.id} has expired")
+    return batch

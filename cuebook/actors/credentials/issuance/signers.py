@@ -1,0 +1,58 @@
+"""Who signs. A host's own signer may be remote."""
+
+import base64
+import json
+import re
+from typing import Protocol
+from urllib.parse import quote, urlsplit
+
+import base58
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from cuebook import ConfigurationError
+from cuebook.actors.credentials.verification.parsing import Json
+
+
+class Signer(Protocol):
+    did: str
+
+    def sign(self, credential: Json) -> str:
+        """Return the compact JWS. Raise `NotSent` only if the request certainly never left."""
+
+
+class KeySigner:
+    """Ed25519. It is a did:web at an https URL, and otherwise a did:key."""
+
+    def __init__(self, seed: str, public_url: str) -> None:
+        if not re.fullmatch("[0-9a-fA-F]{64}", seed):
+            raise ConfigurationError("CUEBOOK_ISSUER_KEY must be 64 hexadecimal characters")
+        self._key = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(seed))
+        public = self._key.public_key().public_bytes_raw()
+        name, url = "z" + base58.b58encode(b"\xed\x01" + public).decode(), urlsplit(public_url)
+        parts = [quote(url.netloc), *filter(None, url.path.split("/"))]
+        self.did = f"did:web:{':'.join(parts)}" if url.scheme == "https" else f"did:key:{name}"
+        kid = f"{self.did}#{name}"
+        self._header = to_base64url(
+            _compact({"alg": "EdDSA", "typ": "vc+jwt", "cty": "vc", "kid": kid})
+        )
+        jwk = {"kty": "OKP", "crv": "Ed25519", "x": to_base64url(public)}
+        self.did_document = {
+            "@context": ["https://www.w3.org/ns/did/v1", "https://w3id.org/security/jwk/v1"],
+            "id": self.did,
+            "verificationMethod": [
+                {"id": kid, "type": "JsonWebKey", "controller": self.did, "publicKeyJwk": jwk}
+            ],
+            "assertionMethod": [kid],
+        }
+
+    def sign(self, credential: Json) -> str:
+        signed = f"{self._header}.{to_base64url(_compact(credential))}"
+        return f"{signed}.{to_base64url(self._key.sign(signed.encode()))}"
+
+
+def to_base64url(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+
+def _compact(value: Json) -> bytes:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()

@@ -1,0 +1,71 @@
+"""A batch's states, and the statements that its job and its operators share."""
+
+from datetime import timedelta
+from enum import StrEnum
+
+import sqlalchemy as sa
+
+from cuebook.actors.common import checks
+from cuebook.actors.common.checks import NotFound
+from cuebook.actors.common.sql import Row, now
+from cuebook.actors.credentials.tables import batches, items
+
+
+class BatchState(StrEnum):
+    QUEUED = "QUEUED"
+    RUNNING = "RUNNING"
+    COMPLETED = "COMPLETED"
+    CANCELLED = "CANCELLED"
+    NEEDS_ATTENTION = "NEEDS_ATTENTION"
+    EXPIRED = "EXPIRED"
+
+
+class ItemState(StrEnum):
+    QUEUED = "QUEUED"
+    PROCESSING = "PROCESSING"
+    ISSUED = "ISSUED"
+    FAILED = "FAILED"
+    OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN"
+    CANCELLED = "CANCELLED"
+
+
+UNSETTLED = (BatchState.QUEUED, BatchState.RUNNING)
+
+
+def find(connection: sa.Connection, id: str, *, lock: bool = False) -> Row:
+    query = batches.select().filter_by(id=checks.name("the batch's ID", id))
+    if (row := connection.execute(query.with_for_update() if lock else query).first()) is None:
+        raise NotFound(f"there is no batch {id!r}")
+    return row
+
+
+def change(connection: sa.Connection, id: str, **values: object) -> None:
+    connection.execute(batches.update().filter_by(id=id).values(values))
+
+
+def count_items(connection: sa.Connection, id: str) -> dict[str, int]:
+    query = sa.select(items.c.state, sa.func.count()).filter_by(batch_id=id).group_by(items.c.state)
+    found = dict(connection.execute(query).all())
+    counts = {state.lower().removeprefix("outcome_"): found.get(state, 0) for state in ItemState}
+    return {"total": sum(counts.values()), **counts}
+
+
+def settle_if_done(connection: sa.Connection, id: str, retention_days: int) -> bool:
+    """With the batch locked. Its deadline is fixed here, so a later setting does not move it."""
+    counts = count_items(connection, id)
+    if counts["queued"] or counts["processing"]:
+        return False
+    moment = now(connection)
+    state, expires = BatchState.NEEDS_ATTENTION, None
+    if not counts["unknown"]:
+        state = BatchState.CANCELLED if counts["cancelled"] else BatchState.COMPLETED
+        expires = moment + timedelta(days=retention_days)
+    change(
+        connection,
+        id,
+        state=state,
+        settled_at=moment,
+        expires_at=expires,
+        version=batches.c.version + 1,
+    )
+    return True

@@ -1,0 +1,1 @@
+"""Stored credentials, and the generations of their verification."""

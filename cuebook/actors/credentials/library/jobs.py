@@ -1,0 +1,181 @@
+"""The job that verifies one generation, and the sweep for those that never report."""
+
+import math
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from cuebook import (
+    ConfigurationError,
+    Cuebook,
+    Job,
+    JobRecord,
+    NotSent,
+    Retry,
+    Snooze,
+    State,
+    current_job,
+)
+from cuebook.actors.common.sql import Row, now
+from cuebook.actors.credentials.encryption import Unreadable, Vault, supplier_envelope
+from cuebook.actors.credentials.library import copies
+from cuebook.actors.credentials.settings import FetchSettings, JobSettings
+from cuebook.actors.credentials.tables import generations, records
+from cuebook.actors.credentials.verification.documents import Documents
+from cuebook.actors.credentials.verification.findings import PASS, Finding
+from cuebook.actors.credentials.verification.verdict import UNAVAILABLE, Verdict
+from cuebook.providers.fetch import Fetcher, FetchFailed, NotPermitted
+
+VERIFY, SWEEP = "library.verify-generation", "library.reconcile-pending-runs"
+RETRY = Retry(attempts=5, backoff=30, cap=600, jitter=1)
+KEYLESS_WAIT = 30  # for a worker that has the key
+
+_LONGEST_BACKOFFS = 900
+_KEPT_FOR_THE_WRITE = 10
+_NEEDS_A_KEY = "DECRYPTION_REQUIRED"
+
+g = generations.c
+
+
+class Verifications:
+    def __init__(
+        self,
+        book: Cuebook,
+        vault: Vault,
+        fetcher: Fetcher,
+        documents: Documents,
+        settings: tuple[FetchSettings, JobSettings],
+    ) -> None:
+        self._book, self._vault, self._documents = book, vault, documents
+        self.fetcher, (self.limits, self._settings) = fetcher, settings
+        book.lane(VERIFY, concurrency=4, retry=RETRY)
+        book.lane(SWEEP, concurrency=1)
+        self._actor = book.actor(
+            self._run, actor_name=VERIFY, queue_name=VERIFY, on_change=_on_change
+        )
+        try:
+            book.actor(
+                self.sweep, actor_name=SWEEP, queue_name=SWEEP, cron=self._settings.sweep_cron
+            )
+        except ConfigurationError as error:
+            raise ConfigurationError(f"LIBRARY_RECONCILE_PENDING_RUNS_CRON: {error}") from None
+
+    def add_record(self, connection: sa.Connection, id: str, **values: object) -> None:
+        connection.execute(records.insert(), {"id": id, "was_encrypted": False, **values})
+        self.request(connection, id, 1)
+
+    def request(self, connection: sa.Connection, record_id: str, generation: int) -> None:
+        connection.execute(generations.insert(), {"record_id": record_id, "generation": generation})
+        self._actor.send_with_options(args=(record_id, generation), session=connection)
+
+    def fetch(self, url: str, seconds: float = math.inf) -> bytes:
+        seconds = min(seconds, self.limits.source_seconds)
+        return self.fetcher.get(url, seconds=seconds, limit=self.limits.source_bytes)
+
+    def sweep(self) -> None:
+        half_hours = math.ceil((5 * self._settings.timeout + _LONGEST_BACKOFFS) / 1800)
+        with self._book.transaction() as connection:
+            cutoff = now(connection) - timedelta(minutes=30 * half_hours)
+            stale = sa.select(g.record_id, g.generation).filter_by(completed_at=None)
+            stale = stale.where(g.requested_at <= cutoff).order_by(g.requested_at)
+            for row in connection.execute(stale.limit(self._settings.sweep_size)).all():
+                _settle(connection, *row, _no_report("its job never reported"))
+
+    def _run(self, record_id: str, generation: int) -> None:
+        job = current_job()
+        if not self._vault.has_key:
+            raise Snooze(KEYLESS_WAIT)
+        pending = sa.exists().where(
+            g.record_id == record_id, g.generation == generation, g.completed_at.is_(None)
+        )
+        with self._book.transaction() as connection:
+            record = connection.execute(
+                records.select().filter_by(id=record_id).where(pending)
+            ).first()
+        if record is None:
+            return
+        verdict = self._judge(job, record)
+        failure = verdict.failure
+        if (
+            failure
+            and failure["retryable"]
+            and failure["code"] != _NEEDS_A_KEY
+            and not job.is_last_attempt
+        ):
+            raise NotSent(failure["code"])
+        envelope = verdict.envelope()
+        if record.source_url and record.source_digest and generation > 1:
+            envelope |= self._compare_source(job, record)
+        with job.transaction(complete=True) as connection:
+            _settle(connection, record_id, generation, envelope)
+
+    def _judge(self, job: Job, record: Row) -> Verdict:
+        from cuebook.actors.credentials.verification.verifier import verify  # slow to import
+
+        verdict = Verdict()
+        try:
+            data = (
+                self._vault.open(record.copy, record.id)
+                if record.copy
+                else self._store(job, record)
+            )
+        except (FetchFailed, NotPermitted) as error:
+            retryable = isinstance(error, FetchFailed) and error.retryable
+            return verdict.give_up(FetchFailed.code, str(error), retryable, "retrieval")
+        except Unreadable as error:
+            return verdict.give_up("STORED_COPY_UNAVAILABLE", str(error), error.retryable)
+        verdict.findings["retrieval"] = PASS
+        if record.copy and copies.digest_of(data) != record.digest:
+            return verdict.give_up("STORED_COPY_CORRUPT", "the copy has changed", False, "digest")
+        if supplier_envelope(data):
+            return verdict.give_up(_NEEDS_A_KEY, "it is encrypted: re-verify it with its key", True)
+        verdict.findings["digest"] = PASS
+        if record.was_encrypted:
+            verdict.findings["decryption"] = PASS
+        expected = record.expected_digest
+        if expected not in (None, record.source_digest) and expected not in copies.digests_of(data):
+            verdict.findings["digest"] = Finding("fail", "digest_mismatch", "it has another digest")
+        return verify(verdict, data, self._documents, datetime.now(UTC), _budget(job))
+
+    def _store(self, job: Job, record: Row) -> bytes:
+        data = self.fetch(record.source_url, _budget(job))
+        copy = {
+            **copies.sealed(self._vault, record.id, data),
+            "source_digest": copies.digest_of(data),
+        }
+        with job.transaction() as connection:
+            connection.execute(records.update().filter_by(id=record.id, copy=None), copy)
+        return data
+
+    def _compare_source(self, job: Job, record: Row) -> dict[str, Any]:
+        try:
+            changed = (
+                copies.digest_of(self.fetch(record.source_url, _budget(job)))
+                != record.source_digest
+            )
+        except (FetchFailed, NotPermitted):
+            changed = None
+        return {"sourceChanged": changed, "lastSourceCheckAt": datetime.now(UTC).isoformat()}
+
+
+def _budget(job: Job) -> float:
+    return job.remaining - _KEPT_FOR_THE_WRITE
+
+
+def _no_report(why: str) -> dict[str, Any]:
+    return Verdict().give_up(UNAVAILABLE, why, retryable=True).envelope()
+
+
+def _settle(connection: sa.Connection, record_id: str, generation: int, envelope: object) -> None:
+    pending = generations.update().filter_by(
+        record_id=record_id, generation=generation, completed_at=None
+    )
+    connection.execute(pending.values(completed_at=sa.func.now()), {"envelope": envelope})
+
+
+def _on_change(connection: sa.Connection, job: JobRecord) -> None:
+    """For a last attempt that crashed or ran out of time."""
+    if job.state in (State.FAILED, State.CANCELLED):
+        record_id, generation = job.args
+        _settle(connection, record_id, generation, _no_report(f"its job ended as {job.state}"))

@@ -1,0 +1,147 @@
+"""`credentials.library`."""
+
+import re
+import uuid
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from cuebook import Cuebook, InvalidInput
+from cuebook.actors.common import checks
+from cuebook.actors.common.checks import NotFound
+from cuebook.actors.common.sql import Row, Transaction
+from cuebook.actors.credentials import encryption
+from cuebook.actors.credentials.encryption import Unreadable, Vault
+from cuebook.actors.credentials.library import copies
+from cuebook.actors.credentials.library.jobs import Verifications
+from cuebook.actors.credentials.tables import generations, records
+from cuebook.actors.credentials.verification.dates import currency
+from cuebook.actors.credentials.verification.verdict import pending_envelope
+from cuebook.providers.fetch import FetchFailed
+
+
+class NotOpened(InvalidInput):
+    """A supplier's key serves one call and is never stored, so no job could try again."""
+
+    code = "DECRYPTION_FAILED"
+
+
+class Library:
+    def __init__(self, book: Cuebook, vault: Vault, verifications: Verifications) -> None:
+        self._book, self._vault, self._verifications = book, vault, verifications
+
+    def register(
+        self,
+        source: str | bytes,
+        *,
+        digest: str | None = None,
+        decryption_key: str | None = None,
+        session: Transaction | None = None,
+    ) -> dict[str, Any]:
+        """`source` is a URL, or the credential's bytes. Returns the record, still pending."""
+        self._vault.master()
+        if digest is not None and not re.fullmatch(
+            r"zQm[1-9A-HJ-NP-Za-km-z]{44}", checks.name("the digest", digest)
+        ):
+            raise InvalidInput("the digest must be a SHA-256 multihash in base58btc: zQm…")
+        url, data = (
+            (None, source)
+            if isinstance(source, bytes)
+            else (checks.text("the URL", source, 10_000).strip(), None)
+        )
+        if url is not None:
+            self._verifications.fetcher.check(url)
+        elif not data or len(data) > self._verifications.limits.source_bytes:
+            raise InvalidInput(
+                f"a credential has 1 to {self._verifications.limits.source_bytes:,} bytes"
+            )
+        id = str(uuid.uuid4())
+        values = {
+            "source_url": url,
+            "expected_digest": digest,
+            **self._copy(id, url, data, decryption_key),
+        }
+        with self._book.transaction(session) as connection:
+            self._verifications.add_record(connection, id, **values)
+            return self.get(id)
+
+    def reverify(
+        self,
+        record_id: str,
+        *,
+        decryption_key: str | None = None,
+        session: Transaction | None = None,
+    ) -> dict[str, Any]:
+        """Add a generation. Without a key, one that is still pending is joined instead."""
+        with self._book.transaction(session) as connection:
+            record = _find(connection, record_id)
+        copy = {}
+        if decryption_key and not record.was_encrypted:
+            data = self._vault.open(record.copy, record.id) if record.copy else None
+            copy = self._copy(record.id, record.source_url, data, decryption_key)
+        with self._book.transaction(session) as connection:
+            ours = records.update().filter_by(id=record.id)
+            connection.execute(ours, copy or {"id": record.id})  # either way it is locked
+            newest = _newest(connection, record.id)
+            if newest.completed_at or copy:
+                self._verifications.request(connection, record.id, newest.generation + 1)
+            return self.get(record.id)
+
+    def get(self, record_id: str) -> dict[str, Any]:
+        """The record, with the envelope of its newest generation."""
+        with self._book.transaction() as connection:
+            record = _find(connection, record_id)
+            newest = _newest(connection, record.id)
+            earlier = newest if newest.envelope else _newest(connection, record.id, settled=True)
+        envelope = dict(newest.envelope or pending_envelope())
+        del envelope["details"]
+        details = earlier and earlier.envelope["details"]
+        bounds = [(details or {}).get(name) for name in ("validFrom", "validUntil")]
+        times = {"requestedAt": newest.requested_at, "completedAt": newest.completed_at}
+        return {
+            "id": record.id,
+            "sourceUrl": record.source_url,
+            "digestMultibase": record.digest,
+            "details": details,
+            "detailsStatus": "EXTRACTED"
+            if details
+            else "EXTRACTION_FAILED"
+            if newest.envelope
+            else "EXTRACTION_PENDING",
+            "currencyStatus": currency(bounds[0], bounds[1], datetime.now(UTC)),
+            "verification": {"generation": newest.generation, **times, **envelope},
+        }
+
+    def content(self, record_id: str) -> bytes:
+        with self._book.transaction() as connection:
+            if (record := _find(connection, record_id)).copy is None:
+                raise NotFound(f"the credential of record {record.id} has not been fetched")
+        return self._vault.open(record.copy, record.id)
+
+    def _copy(
+        self, id: str, url: str | None, data: bytes | None, key: str | None
+    ) -> dict[str, Any]:
+        if data is None and not key:
+            return {}  # the job fetches it
+        try:
+            data = data or self._verifications.fetch(str(url))
+            values: dict[str, Any] = {"source_digest": copies.digest_of(data)}
+            if key and (envelope := encryption.supplier_envelope(data)):
+                data, values["was_encrypted"] = encryption.open_source(envelope, key), True
+        except (FetchFailed, Unreadable) as error:
+            raise NotOpened(str(error)) from None
+        return values | copies.sealed(self._vault, id, data)
+
+
+def _find(connection: sa.Connection, id: str) -> Row:
+    query = records.select().filter_by(id=checks.name("the record's ID", id))
+    if (row := connection.execute(query).first()) is None:
+        raise NotFound(f"there is no credential {id!r}")
+    return row
+
+
+def _newest(connection: sa.Connection, id: str, settled: bool = False) -> Any:
+    query = generations.select().filter_by(record_id=id).order_by(generations.c.generation.desc())
+    query = query.where(generations.c.completed_at.is_not(None)) if settled else query
+    return connection.execute(query.limit(1)).first()

@@ -1,0 +1,87 @@
+"""The package over HTTP. The DID document and the status lists are for anybody to read."""
+
+import json
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Path, Response
+
+from cuebook import InvalidInput
+from cuebook.actors.common.web import Body
+from cuebook.actors.credentials import Credentials
+from cuebook.actors.credentials.issuance.issuer import STATUS_PATH
+from cuebook.actors.credentials.issuance.states import BatchState
+
+Json = dict[str, Any]
+
+
+class Reverifying(Body):
+    decryptionKey: str | None = None
+
+
+class Registering(Reverifying):
+    """A `url`, or the `credential` itself: JSON, or a JWT as text."""
+
+    url: str | None = None
+    credential: Json | str | None = None
+    digest: str | None = None
+
+
+class NewBatch(Body):
+    items: list[Json]
+
+
+def routers(credentials: Credentials) -> dict[str, APIRouter]:
+    api, public = APIRouter(), APIRouter()
+    library, batches, issuer = credentials.library, credentials.batches, credentials.issuer
+
+    @api.post("/credentials/batches", status_code=202)
+    def submit_batch(new: NewBatch, idempotency_key: Annotated[str, Header()]) -> Json:
+        return batches.submit(new.items, key=idempotency_key.strip('" '))
+
+    @api.get("/credentials/batches/{id}")
+    def read_issuance_batch(id: str, response: Response) -> Json:
+        if (batch := batches.get(id))["state"] == BatchState.EXPIRED:
+            response.status_code, batch["code"] = 410, "BATCH_EXPIRED"
+        return batch
+
+    @api.post("/credentials/batches/{id}/cancel", status_code=202)
+    def cancel_issuance_batch(id: str) -> Json:
+        return batches.cancel(id)
+
+    @api.post("/credentials", status_code=202)
+    def register_credential(new: Registering) -> Json:
+        if (new.url is None) == (new.credential is None):
+            raise InvalidInput("give a url or a credential, and not both")
+        text = new.credential if isinstance(new.credential, str) else json.dumps(new.credential)
+        source = text.encode() if new.url is None else new.url
+        return library.register(source, digest=new.digest, decryption_key=new.decryptionKey)
+
+    @api.get("/credentials/{id}")
+    def read_credential(id: str) -> Json:
+        return library.get(id)
+
+    @api.get("/credentials/{id}/content")
+    def read_content(id: str) -> Response:
+        return Response(library.content(id), media_type="application/octet-stream")
+
+    @api.post("/credentials/{id}/verify", status_code=202)
+    def reverify_credential(id: str, how: Reverifying | None = None) -> Json:
+        return library.reverify(id, decryption_key=how.decryptionKey if how else None)
+
+    @api.post("/credentials/{id}/revoke", status_code=202)
+    def revoke_credential(id: str) -> Json:
+        issuer.revoke(id)
+        return library.reverify(id)
+
+    anybody = {"Access-Control-Allow-Origin": "*"}
+
+    @public.get("/.well-known/did.json")
+    @public.get("/did.json")
+    def read_did_document() -> Response:
+        return Response(issuer.did_document(), headers=anybody, media_type="application/json")
+
+    @public.get(STATUS_PATH + "{number}")
+    def read_status_list(number: Annotated[int, Path(lt=10**9)]) -> Response:
+        return Response(issuer.status_list(number), headers=anybody, media_type="application/json")
+
+    return {"api": api, "public": public}

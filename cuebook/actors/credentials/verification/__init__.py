@@ -1,0 +1,1 @@
+"""Judges a credential. Nothing here knows of the ledger or of jobs."""

@@ -1,0 +1,45 @@
+"""A credential's validity window. Both bounds are inclusive."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+
+from cuebook.actors.credentials.verification.findings import Invalid
+from cuebook.actors.credentials.verification.parsing import Credential, as_date, as_list
+
+_STAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
+
+
+def bound_names(credential: Credential) -> tuple[str, str]:
+    return ("issuanceDate", "expirationDate") if credential.is_v1 else ("validFrom", "validUntil")
+
+
+def check_window(credential: Credential, at: datetime) -> None:
+    start, end = bound_names(credential)
+    claims = credential.claims
+    if (start in claims or credential.is_v1) and at < read_stamp(start, claims.get(start)):
+        raise Invalid("not_yet_valid", f"it is valid only from {claims[start]}")
+    if end in claims and at > read_stamp(end, claims[end]):
+        raise Invalid("expired", f"it expired at {claims[end]}")
+    proofs = [each for each in as_list(claims.get("proof")) if isinstance(each, dict)]
+    for expiry in as_date(credential.payload.get("exp")), *(each.get("expires") for each in proofs):
+        if expiry and at > read_stamp("its proof's expiry", expiry):
+            raise Invalid("expired", f"its signature expired at {expiry}")
+
+
+def read_stamp(name: str, value: object) -> datetime:
+    if isinstance(value, str) and _STAMP.fullmatch(value):
+        with suppress(ValueError):
+            return datetime.fromisoformat(value)
+    raise Invalid("bad_date", f"{name} is not a date and time with a zone")
+
+
+def currency(valid_from: str | None, valid_until: str | None, at: datetime) -> str:
+    with suppress(Invalid):
+        if valid_from and at < read_stamp("", valid_from):
+            return "not_yet_valid"
+        if valid_until and at > read_stamp("", valid_until):
+            return "expired"
+        if valid_from or valid_until:
+            return "current"
+    return "unknown"

@@ -1,0 +1,104 @@
+"""Where the documents that a credential names come from."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from cachetools import TTLCache
+
+from cuebook import ConfigurationError
+from cuebook.actors.credentials.settings import FetchSettings
+from cuebook.actors.credentials.verification.findings import Invalid, Undecided
+from cuebook.actors.credentials.verification.parsing import Json, read_object
+from cuebook.providers.fetch import SECONDS, Fetcher, FetchFailed, NotPermitted
+
+logger = logging.getLogger("cuebook.credentials")
+
+
+def read_url_map(path: Path) -> dict[str, Path]:
+    """A JSON object of URLs and the files that stand for them, or a folder with one in it."""
+    path = path / "url_map.json" if path.is_dir() else path
+    try:
+        files = {url: path.parent / name for url, name in read_object(path.read_bytes()).items()}
+    except (OSError, Invalid, TypeError) as error:
+        raise ConfigurationError(f"{path} is not a map of URLs to files: {error}") from None
+    if missing := [file for file in files.values() if not file.is_file()]:
+        raise ConfigurationError(f"{path} names {missing[0]}, which is not a file")
+    return files
+
+
+class Documents:
+    """`local` answers for a URL before the network is asked. With no fetcher, it never is."""
+
+    def __init__(
+        self,
+        settings: FetchSettings,
+        fetcher: Fetcher | None,
+        local: Callable[[str], bytes | None] = lambda url: None,
+    ) -> None:
+        self._fetcher, self._local = fetcher, local
+        self._bundled = read_url_map(Path(__file__).with_name("bundled"))
+        self._fallback = read_url_map(settings.fallback) if settings.fallback else {}
+        self._lock = threading.Lock()
+        self._caches: Mapping[str, TTLCache[str, Json]] = {
+            "schema": TTLCache(settings.cache_entries, settings.schema_ttl),
+            "context": TTLCache(settings.cache_entries, settings.context_ttl),
+        }
+
+    def live(self, kind: str, url: str, give_up: float) -> bytes:
+        """For keys and status lists, of which an old copy could give a wrong answer."""
+        if (found := self._local(url)) is not None:
+            return found
+        reason, about = f"{kind}_unavailable", f"the {kind} at {url[:200]}"
+        if self._fetcher is None:
+            raise Undecided(reason, f"{about} is not available offline", retryable=True)
+        try:
+            return self._fetcher.get(url, seconds=min(SECONDS, give_up - time.monotonic()))
+        except (FetchFailed, NotPermitted) as error:
+            retryable = isinstance(error, FetchFailed) and error.retryable
+            raise Undecided(reason, f"{about} cannot be had: {error}", retryable) from None
+
+    def cached(self, kind: str, url: str, give_up: float) -> Json:
+        """A bundled copy comes first, since a changed context changes what a signature means."""
+        with self._lock:
+            if (found := self._caches[kind].get(url)) is not None:
+                return found
+        try:
+            file = self._bundled.get(url)
+            found = as_document(
+                kind, url, file.read_bytes() if file else self.live(kind, url, give_up)
+            )
+        except Undecided:
+            if url not in self._fallback:
+                raise
+            logger.warning("the %s at %s cannot be had, so the operator's copy is used", kind, url)
+            found = as_document(kind, url, self._fallback[url].read_bytes())
+        with self._lock:
+            self._caches[kind][url] = found
+        return found
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The documents, for one verification that has to end by `give_up`."""
+
+    documents: Documents
+    give_up: float
+
+    def live(self, kind: str, url: str) -> bytes:
+        return self.documents.live(kind, url, self.give_up)
+
+    def cached(self, kind: str, url: str) -> Json:
+        return self.documents.cached(kind, url, self.give_up)
+
+
+def as_document(kind: str, url: str, data: bytes) -> Json:
+    try:
+        return read_object(data)
+    except Invalid as error:
+        raise Undecided(
+            f"{kind}_unavailable", f"the {kind} at {url[:200]} is unusable: {error}"
+        ) from None

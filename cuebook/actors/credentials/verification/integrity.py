@@ -1,0 +1,122 @@
+"""The proof of a credential that has Data Integrity proofs."""
+
+import hashlib
+import json
+import re
+from functools import partial
+
+import rfc8785
+
+from cuebook.actors.credentials.verification import linked_data
+from cuebook.actors.credentials.verification.documents import Sources
+from cuebook.actors.credentials.verification.findings import (
+    Finding,
+    Invalid,
+    Undecided,
+    judge,
+    worst,
+)
+from cuebook.actors.credentials.verification.keys import assertion_methods, from_multibase
+from cuebook.actors.credentials.verification.parsing import Json, as_list
+
+MAX_PROOFS = 10
+
+_SUITES = {
+    **dict.fromkeys(("eddsa-rdfc-2022", "eddsa-jcs-2022", "Ed25519Signature2020"), ("EdDSA",)),
+    **dict.fromkeys(("ecdsa-rdfc-2019", "ecdsa-jcs-2019"), ("ES256", "ES384")),
+}
+_VOCABULARY = "https://www.w3.org/2018/credentials#"
+_DATES = ("validFrom", "validUntil", "issuanceDate", "expirationDate")
+
+
+def check_proofs(claims: Json, issuer: str, sources: Sources) -> Finding:
+    """Every signature must hold, and one of them must be the issuer's."""
+    proofs = as_list(claims.get("proof"))
+    if not proofs or not all(isinstance(proof, dict) for proof in proofs):
+        raise Invalid("no_proof", "it has no proof")
+    if len(proofs) > MAX_PROOFS:
+        raise Undecided("too_complex", f"it has more than {MAX_PROOFS} proofs")
+    finding = worst([judge(partial(_check_proof, claims, proof, sources)) for proof in proofs])
+    if finding.result != "fail" and issuer not in map(_controller, proofs):
+        raise Invalid("issuer_key_mismatch", "it is signed, but not with the issuer's key")
+    return finding
+
+
+def _controller(proof: Json) -> str:
+    return str(proof.get("verificationMethod")).partition("#")[0]
+
+
+def _check_proof(claims: Json, proof: Json, sources: Sources) -> None:
+    suite = str(proof.get("cryptosuite" if proof.get("type") == "DataIntegrityProof" else "type"))
+    if suite not in _SUITES:
+        raise Undecided("unsupported", f"the suite {suite[:50]} is not supported")
+    if proof.get("proofPurpose") != "assertionMethod":
+        raise Invalid("bad_form", "its proofPurpose is not assertionMethod")
+    signature = from_multibase(proof.get("proofValue"))
+    methods = assertion_methods(_controller(proof), sources)
+    if (method := next((m for m in methods if m.id == proof["verificationMethod"]), None)) is None:
+        raise Invalid("issuer_key_mismatch", "its key is not one with which its controller asserts")
+    if not method.algorithms:
+        raise Undecided("unsupported", "its key is of an unsupported kind")
+    if (algorithm := method.algorithms[0]) not in _SUITES[suite]:
+        raise Invalid("bad_signature", "its key does not fit its suite")
+
+    document = {name: value for name, value in claims.items() if name != "proof"}
+    if previous := as_list(proof.get("previousProof")):
+        document["proof"] = [
+            each for each in as_list(claims["proof"]) if each.get("id") in previous
+        ]
+    options = {name: value for name, value in proof.items() if name != "proofValue"}
+    hash_name = "sha384" if algorithm == "ES384" else "sha256"
+    parts = (
+        _jcs(options, document) if "jcs" in suite else _rdfc(options, document, hash_name, sources)
+    )
+    signed = b"".join(hashlib.new(hash_name, part).digest() for part in parts)
+    if not method.verifies(algorithm, signature, signed):
+        if "jcs" not in suite and re.search(rb"\\[bfu]", parts[1].replace(b"\\\\", b"")):
+            raise Undecided("unsupported", "control characters in it may be put in another order")
+        raise Invalid("bad_signature", "the signature does not match")
+
+
+def _jcs(options: Json, document: Json) -> list[bytes]:
+    if "@context" in options and as_list(options["@context"]) != as_list(document["@context"]):
+        # The standard lets contexts be appended, but they would be an unsigned addition.
+        raise Invalid("unsigned_field", "its @context is not the one that was signed")
+    try:
+        # JCS reads every number as a double, where the library refuses large whole ones.
+        return [
+            rfc8785.dumps(json.loads(json.dumps(each), parse_int=float))
+            for each in (options, document)
+        ]
+    except ValueError:
+        raise Invalid("bad_form", "it has a number or text that JCS cannot write") from None
+
+
+def _rdfc(options: Json, document: Json, hash_name: str, sources: Sources) -> list[bytes]:
+    of_proof = linked_data.to_dataset({**options, "@context": document["@context"]}, sources)
+    of_document = linked_data.to_dataset(document, sources)
+    _refuse_respelling(document, of_document["@default"])
+    return [linked_data.canonical(each, hash_name) for each in (of_proof, of_document)]
+
+
+def _refuse_respelling(document: Json, quads: list[Json]) -> None:
+    """Under its full name a status entry is just as signed, but the other checks would miss it."""
+    issued = {
+        q["subject"]["value"] for q in quads if q["predicate"]["value"] == _VOCABULARY + "issuer"
+    }
+    nested = {quad["object"]["value"] for quad in quads}
+    roots = issued & {document["id"]} if "id" in document else issued - nested
+    for term in "credentialStatus", "issuer", *_DATES:
+        signed = [
+            quad["object"]["value"]
+            for quad in quads
+            if quad["subject"]["value"] in roots
+            and quad["predicate"]["value"] == _VOCABULARY + term
+        ]
+        shown = as_list(document.get(term))
+        if (
+            len(roots) != 1
+            or len(signed) > len(shown)
+            or (term in _DATES and signed and signed != shown)
+        ):
+            raise Invalid("bad_form", f"its {term} is not where it was signed")

@@ -1,0 +1,38 @@
+"""The proof of a credential that is a JWT."""
+
+from cuebook.actors.credentials.verification.documents import Sources
+from cuebook.actors.credentials.verification.findings import Invalid, Undecided
+from cuebook.actors.credentials.verification.keys import Method, assertion_methods
+from cuebook.actors.credentials.verification.parsing import Credential, from_base64url
+
+_TYPES = ("vc+jwt", "vc-ld+jwt", "vc+ld+jwt", "jwt")
+
+
+def check_jwt(credential: Credential, issuer: str, sources: Sources) -> None:
+    """The key is always the issuer's. One that the header brings along proves nothing."""
+    header, payload = credential.header, credential.payload
+    if str(header.get("typ", "jwt")).lower().removeprefix("application/") not in _TYPES:
+        raise Invalid("bad_media_type", "its typ is not that of a credential")
+    if "vp" in payload or (payload is credential.claims and "vc" in payload):
+        raise Invalid("bad_form", "its payload has a vc or vp claim beside the credential")
+    if any(part.get("iss", issuer) != issuer for part in (header, payload)):
+        raise Invalid("issuer_key_mismatch", "its iss is not its issuer")
+    signed, _, encoded = str(credential.jwt).rpartition(".")
+    if not (signature := from_base64url(encoded)) or header.get("alg") in (None, "none"):
+        raise Invalid("bad_signature", "it is not signed")
+    if "crit" in header:
+        raise Undecided("unsupported", "its header has critical extensions")
+
+    kid = header.get("kid")
+    named = [each for each in assertion_methods(issuer, sources) if _is_named(each, kid, issuer)]
+    if not named:
+        raise Invalid("issuer_key_mismatch", "its key is not one with which the issuer asserts")
+    if not any(method.algorithms for method in named):
+        raise Undecided("unsupported", "the issuer's key is of an unsupported kind")
+    if not any(each.verifies(str(header["alg"]), signature, signed.encode()) for each in named):
+        raise Invalid("bad_signature", "the signature does not match")
+
+
+def _is_named(method: Method, kid: object, issuer: str) -> bool:
+    fragment = method.id.rpartition("#")[2]
+    return kid in (None, issuer, method.id, method.kid, fragment, f"#{fragment}")

@@ -1,0 +1,116 @@
+"""The keys with which a controller makes assertions, and checking a signature with one."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import base58
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa, utils
+from joserfc import jwk
+from joserfc.errors import JoseError
+
+from cuebook.actors.credentials.verification.documents import Sources, as_document
+from cuebook.actors.credentials.verification.findings import Invalid, Undecided
+from cuebook.actors.credentials.verification.parsing import Json, as_list
+from cuebook.providers.fields import part
+
+ED25519_PREFIX = b"\xed\x01"
+MAX_KEYS = 100
+
+_CURVES = {b"\x80\x24": ec.SECP256R1(), b"\x81\x24": ec.SECP384R1()}
+_ECDSA = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512", "secp256k1": "ES256K"}
+_HASHES = {"256": hashes.SHA256, "384": hashes.SHA384, "512": hashes.SHA512}
+
+
+@dataclass(frozen=True)
+class Method:
+    id: str
+    kid: object  # of its JWK
+    key: Any  # None if it is of a kind that cannot be used
+
+    @property
+    def algorithms(self) -> tuple[str, ...]:
+        """The key's type fixes them, never the credential."""
+        if isinstance(self.key, ed25519.Ed25519PublicKey):
+            return "EdDSA", "Ed25519"
+        if isinstance(self.key, ec.EllipticCurvePublicKey):
+            return (_ECDSA[self.key.curve.name],)
+        is_rsa = isinstance(self.key, rsa.RSAPublicKey) and 2048 <= self.key.key_size <= 8192
+        return ("RS256", "PS256") if is_rsa else ()
+
+    def verifies(self, algorithm: str, signature: bytes, data: bytes) -> bool:
+        if algorithm not in self.algorithms:
+            return False
+        with suppress(InvalidSignature):
+            if algorithm.startswith("Ed"):
+                self.key.verify(signature, data)
+            elif algorithm.startswith("ES"):
+                if len(signature) != 2 * (half := (self.key.curve.key_size + 7) // 8):
+                    return False
+                r, s = int.from_bytes(signature[:half]), int.from_bytes(signature[half:])
+                hashed = ec.ECDSA(_HASHES[algorithm[2:5]]())
+                self.key.verify(utils.encode_dss_signature(r, s), data, hashed)
+            else:
+                pss = padding.PSS(padding.MGF1(hashes.SHA256()), padding.PSS.DIGEST_LENGTH)
+                scheme = pss if algorithm == "PS256" else padding.PKCS1v15()
+                self.key.verify(signature, data, scheme, hashes.SHA256())
+            return True
+        return False
+
+
+def assertion_methods(controller: str, sources: Sources) -> list[Method]:
+    if controller.startswith("did:key:"):
+        encoded = controller.removeprefix("did:key:")
+        return [
+            Method(f"{controller}#{encoded}", None, _public_key({"publicKeyMultibase": encoded}))
+        ]
+    url = document_url(controller)
+    document = as_document("key", url, sources.live("key", url))
+    if document.get("id") != controller:
+        raise Undecided("key_unavailable", f"the document at {url} is somebody else's")
+
+    def absolute(id: object) -> str:
+        return controller + id if isinstance(id, str) and id.startswith("#") else str(id)
+
+    described = [
+        each for each in as_list(document.get("verificationMethod")) if isinstance(each, dict)
+    ]
+    by_id = {absolute(each.get("id")): each for each in described}
+    listed = as_list(document.get("assertionMethod"))[:MAX_KEYS]
+    entries = [each if isinstance(each, dict) else by_id.get(absolute(each)) for each in listed]
+    return [
+        Method(absolute(each.get("id")), part(each, "publicKeyJwk").get("kid"), _public_key(each))
+        for each in entries
+        if each
+    ]
+
+
+def document_url(controller: str) -> str:
+    if controller.startswith("did:web:"):
+        host, *path = controller.removeprefix("did:web:").split(":")
+        host = host.replace("%3A", ":").replace("%3a", ":")
+        return f"https://{host}/{'/'.join(path) or '.well-known'}/did.json"
+    if controller.startswith("https://"):
+        return controller
+    raise Undecided("unsupported", "keys are found only for did:web, did:key and https issuers")
+
+
+def from_multibase(text: object) -> bytes:
+    """Decoding takes the square of the length, so only keys and signatures fit."""
+    if isinstance(text, str) and text[:1] == "z" and text.isalnum() and len(text) < 300:
+        with suppress(ValueError):
+            return base58.b58decode(text[1:])
+    raise Invalid("bad_signature", "a key or a signature is not in base58btc")
+
+
+def _public_key(entry: Json) -> Any:
+    with suppress(Invalid, JoseError, ValueError, TypeError, KeyError, AttributeError):
+        if given := part(entry, "publicKeyJwk"):
+            return getattr(jwk.import_key(given), "public_key", None)
+        data = from_multibase(entry.get("publicKeyMultibase"))
+        if data[:2] == ED25519_PREFIX:
+            return ed25519.Ed25519PublicKey.from_public_bytes(data[2:])
+        return ec.EllipticCurvePublicKey.from_encoded_point(_CURVES[data[:2]], data[2:])
+    return None

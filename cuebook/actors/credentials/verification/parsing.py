@@ -1,0 +1,129 @@
+"""From bytes to a credential, strictly and within limits."""
+
+import base64
+import binascii
+import json
+import re
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, NoReturn
+
+from cuebook.actors.credentials.verification.findings import Invalid
+
+V2, V1 = "https://www.w3.org/ns/credentials/v2", "https://www.w3.org/2018/credentials/v1"
+ENVELOPED = "EnvelopedVerifiableCredential"
+MAX_DEPTH, MAX_VALUES = 64, 250_000
+
+_JWT = re.compile(r"[\w-]+\.[\w-]+\.[\w-]*", re.ASCII)
+_DATA_URL = re.compile(r"data:application/(?:vc\+|vc-ld\+|vc\+ld\+)?jwt[,;](.*)", re.DOTALL)
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Credential:
+    """`claims` is the credential itself, whatever it came in."""
+
+    claims: Json = field(repr=False)
+    jwt: str | None = field(default=None, repr=False)
+    header: Json = field(default_factory=dict, repr=False)
+    payload: Json = field(default_factory=dict, repr=False)
+
+    @property
+    def issuer(self) -> str | None:
+        issuer = self.claims.get("issuer")
+        id = issuer.get("id") if isinstance(issuer, dict) else issuer
+        return id if isinstance(id, str) else None
+
+    @property
+    def is_v1(self) -> bool:
+        return bool(as_list(self.claims.get("@context"))[:1] == [V1])
+
+
+def parse(data: bytes) -> Credential:
+    text = data.decode("utf-8-sig", errors="replace").strip()
+    if not _JWT.fullmatch(text):
+        document = read_object(data)
+        if ENVELOPED not in as_list(document.get("type")):
+            return _checked(Credential(document))
+        inside = _DATA_URL.fullmatch(str(document.get("id")))
+        if not (inside and _JWT.fullmatch(text := inside[1])):
+            _refuse("its envelope does not hold a JWT")
+    header, payload = (read_object(from_base64url(part)) for part in text.split(".")[:2])
+    claims = _from_v1_jwt(payload) if "@context" not in payload and "vc" in payload else payload
+    return _checked(Credential(claims, text, header, payload))
+
+
+def _checked(credential: Credential) -> Credential:
+    if as_list(credential.claims.get("@context"))[:1] not in ([V1], [V2]):
+        _refuse("its first @context is not that of VC 2.0 or 1.1")
+    if "VerifiableCredential" not in as_list(credential.claims.get("type")):
+        _refuse("its type is not VerifiableCredential")
+    return credential
+
+
+def _from_v1_jwt(payload: Json) -> Json:
+    if not isinstance(payload["vc"], dict):
+        _refuse("its vc claim is not an object")
+    implied = {"issuer": payload.get("iss"), "id": payload.get("jti")}
+    implied |= {
+        "issuanceDate": as_date(payload.get("nbf")),
+        "expirationDate": as_date(payload.get("exp")),
+    }
+    return {name: value for name, value in implied.items() if value} | payload["vc"]
+
+
+def as_date(seconds: object) -> str | None:
+    if isinstance(seconds, int | float) and 0 <= seconds < 2**37:
+        return datetime.fromtimestamp(seconds, UTC).isoformat()
+    return None
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def from_base64url(text: str) -> bytes:
+    try:
+        return base64.b64decode(text + "=" * (-len(text) % 4), altchars="-_", validate=True)
+    except (binascii.Error, ValueError):
+        _refuse("a part of it is not base64url")
+
+
+def read_object(data: bytes) -> Json:
+    if not isinstance(value := read_json(data), dict):
+        _refuse("it is not a JSON object")
+    return value
+
+
+def read_json(data: bytes, most_values: int = MAX_VALUES) -> Any:
+    if sum(map(data.count, b"[{,")) > most_values:  # before parsing, which is what takes memory
+        _refuse(f"it has more than {most_values:,} values")
+    try:
+        value = json.loads(data, object_pairs_hook=_object, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError) as error:
+        _refuse(
+            "it is nested too deeply" if isinstance(error, RecursionError) else "it is not JSON"
+        )
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        nested = (
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+        )
+        if not (level := [each for values in nested for each in values]):
+            return value
+    _refuse("it is nested too deeply")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Json:
+    if len(found := dict(pairs)) < len(pairs):  # two readers could each take another one
+        _refuse("an object in it gives one name twice")
+    return found
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    _refuse(f"{name} is not JSON")
+
+
+def _refuse(why: str) -> NoReturn:
+    raise Invalid("not_a_credential", why)

@@ -1,0 +1,69 @@
+"""The seven checks of one verification, and the envelope that reports them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from cuebook.actors.credentials.verification.findings import NOT_RUN, Finding
+
+BLOCKING = ("retrieval", "decryption", "digest", "proof", "status")
+CHECKS = (*BLOCKING, "temporal", "schemaConformance")
+UNAVAILABLE = "VERIFICATION_UNAVAILABLE"
+
+
+@dataclass
+class Verdict:
+    """With a `failure` there is no conclusion, which says nothing against the credential."""
+
+    findings: dict[str, Finding] = field(default_factory=lambda: dict.fromkeys(CHECKS, NOT_RUN))
+    details: dict[str, str | None] | None = None
+    failure: dict[str, Any] | None = None
+
+    def give_up(
+        self, code: str, message: str, retryable: bool, check: str | None = None
+    ) -> "Verdict":
+        self.failure = {"code": code, "message": message, "retryable": retryable}
+        if check:
+            self.findings[check] = Finding("fail", code.lower(), message)
+        return self
+
+    def conclude(self) -> "Verdict":
+        """One blocking check that failed decides, even if another could not tell."""
+        blocking = [self.findings[name] for name in BLOCKING]
+        doubts = [finding for finding in blocking if finding.undecided]
+        if doubts and not any(finding.result == "fail" for finding in blocking):
+            self.give_up(
+                UNAVAILABLE, str(doubts[0].message), any(each.retryable for each in doubts)
+            )
+        return self
+
+    @property
+    def summary(self) -> str:
+        if self.failure:
+            return "failed"
+        blocked = any(self.findings[name].result == "fail" for name in BLOCKING)
+        return (
+            "verified"
+            if self.findings["proof"].result == "pass" and not blocked
+            else "not_conformant"
+        )
+
+    def envelope(self) -> dict[str, Any]:
+        schema = self.findings["schemaConformance"]
+        advisory = {"code": "SCHEMA_CONFORMANCE_ADVISORY", "message": schema.message}
+        return {
+            "state": "failed" if self.failure else "complete",
+            "summary": self.summary,
+            "checks": {name: finding.result for name, finding in self.findings.items()},
+            "reasons": {
+                name: {"code": finding.reason, "message": finding.message}
+                for name, finding in self.findings.items()
+                if finding.reason
+            },
+            "failure": self.failure,
+            "warnings": [advisory] if schema.result == "fail" else [],
+            "details": self.details,
+        }
+
+
+def pending_envelope() -> dict[str, Any]:
+    return Verdict().envelope() | {"state": "pending", "summary": "pending"}

@@ -1,0 +1,100 @@
+"""`cuebook verify`: it needs no ledger, and stores nothing."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from cuebook.actors.credentials.encryption import supplier_envelope
+from cuebook.actors.credentials.settings import FetchSettings
+from cuebook.actors.credentials.verification.documents import Documents, read_url_map
+from cuebook.actors.credentials.verification.findings import PASS
+from cuebook.actors.credentials.verification.verdict import Verdict
+from cuebook.actors.credentials.verification.verifier import verify as run_checks
+from cuebook.cli.tables import plain
+from cuebook.cli.times import time_ago
+from cuebook.providers.fetch import Fetcher, FetchFailed, NotPermitted
+from cuebook.variables import Variables
+
+_SECONDS = 290
+_WORDS = {"verified": "verified", "not_conformant": "NOT conformant", "failed": "no conclusion"}
+
+
+@click.command()
+@click.argument("inputs", nargs=-1, required=True, metavar="FILE|URL...")
+@click.option("--at", type=time_ago, metavar="TIME", help="Judge dates as of then. UTC by default.")
+@click.option(
+    "--documents",
+    type=click.Path(exists=True, path_type=Path),
+    help="A JSON map of URLs to files, which are used instead.",
+)
+@click.option("--offline", is_flag=True, help="Fetch nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print each envelope as one line of JSON.")
+def verify(
+    inputs: tuple[str, ...],
+    at: datetime | None,
+    documents: Path | None,
+    offline: bool,
+    as_json: bool,
+) -> None:
+    """Verify credentials. Exit with 0 only if all of them are verified."""
+    settings, files = FetchSettings.read(Variables()), read_url_map(documents) if documents else {}
+    fetcher = None if offline else Fetcher(settings.user_agent, settings.allow_private)
+    known = Documents(
+        settings, fetcher, lambda url: files[url].read_bytes() if url in files else None
+    )
+
+    def read(source: str) -> bytes:
+        if source in files or not source.lower().startswith(("http://", "https://")):
+            return _read_file(files.get(source, Path(source)), settings.source_bytes)
+        if fetcher is None:
+            raise FetchFailed("it is not available offline", retryable=True)
+        return fetcher.get(source, seconds=settings.source_seconds, limit=settings.source_bytes)
+
+    summaries = set()
+    for source in inputs:
+        verdict = Verdict()
+        try:
+            data = read(source)
+        except (FetchFailed, NotPermitted) as error:
+            verdict.give_up(error.code, str(error), getattr(error, "retryable", False), "retrieval")
+        else:
+            verdict.findings["retrieval"] = PASS
+            if supplier_envelope(data):
+                verdict.give_up("DECRYPTION_REQUIRED", "it is encrypted", retryable=True)
+            else:
+                run_checks(verdict, data, known, at or datetime.now(UTC), _SECONDS)
+        summaries.add(verdict.summary)
+        click.echo(
+            json.dumps({"source": source, **verdict.envelope()})
+            if as_json
+            else _in_words(source, verdict)
+        )
+    if summaries != {"verified"}:
+        raise SystemExit(1)
+
+
+def _read_file(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise FetchFailed(f"it cannot be read: {error.strerror}", retryable=False) from None
+    if len(data) > limit:
+        raise FetchFailed(f"it is larger than {limit:,} bytes", retryable=False)
+    return data
+
+
+def _in_words(source: str, verdict: Verdict) -> str:
+    headline = f"{source}: {_WORDS[verdict.summary]}"
+    if verdict.failure:
+        headline += f", because {verdict.failure['message']}"
+    elif verdict.summary == "verified" and verdict.findings["temporal"].result == "fail":
+        headline += f", but {verdict.findings['temporal'].message}"
+    lines = [f"  {name:<19}{value}" for name, value in (verdict.details or {}).items() if value]
+    for name, finding in verdict.findings.items():
+        if finding.result != "not_run" or finding.undecided:
+            result = "cannot tell" if finding.undecided else finding.result
+            lines.append(f"  {name:<19}{result}{f': {finding.message}' if finding.message else ''}")
+    return "\n".join(map(plain, [headline, *lines]))

@@ -1,0 +1,144 @@
+"""The one way in which a URL that a stranger chose is fetched."""
+
+import socket
+import ssl
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import httpx
+
+from cuebook import CuebookError, InvalidInput
+from cuebook.providers import destinations
+from cuebook.providers.destinations import Address, Resolver
+from cuebook.providers.failures import network_cause
+from cuebook.providers.network import CONNECT_TIMEOUT, Deadline
+
+MAX_URL, MAX_REDIRECTS, MAX_BYTES, SECONDS = 2048, 3, 2**20, 10.0
+
+_PASSING = (408, 429, 500, 502, 503, 504)
+_ACCEPT = "application/ld+json, application/json, application/vc+jwt;q=0.9, */*;q=0.5"
+
+
+class NotPermitted(InvalidInput):
+    code = "SOURCE_NOT_PERMITTED"
+
+
+class FetchFailed(CuebookError):
+    code = "RETRIEVAL_FAILED"
+
+    def __init__(self, message: str, retryable: bool) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+
+
+@dataclass
+class Fetcher:
+    """At each hop it checks every address of the host, and connects only to those. No proxies."""
+
+    user_agent: str = "cuebook"
+    allow_private: bool = False
+    resolver: Resolver = destinations.system_resolver
+    is_public: Callable[[Address], bool] = destinations.is_public
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return httpx.create_ssl_context()
+
+    def check(self, url: str) -> None:
+        """Refuse what could never be fetched. A name that does not resolve yet may do so later."""
+        with suppress(OSError):
+            self._addresses(_parse(url), CONNECT_TIMEOUT)
+
+    def get(self, url: str, *, seconds: float = SECONDS, limit: int = MAX_BYTES) -> bytes:
+        give_up, target = time.monotonic() + seconds, _parse(url)
+        with Deadline(seconds) as deadline:
+            try:
+                for _ in range(MAX_REDIRECTS + 1):
+                    body, location = self._hop(target, give_up, deadline, limit)
+                    if deadline.expired:  # a body that was cut off can look whole
+                        raise TimeoutError
+                    if location is None:
+                        return body
+                    target = _parse(location, target)
+            except (httpx.HTTPError, OSError) as error:
+                cause = "timed out" if deadline.expired else network_cause(error)
+                raise FetchFailed(f"{target.host}: {cause}", retryable=True) from None
+        raise FetchFailed(f"it redirects more than {MAX_REDIRECTS} times", retryable=False)
+
+    def _addresses(self, url: httpx.URL, seconds: float) -> list[Address]:
+        host = url.raw_host.decode()
+        refusal = NotPermitted(f"{host} is not a public address")
+        if destinations.is_private_name(host) and not self.allow_private:
+            raise refusal
+        found = destinations.addresses_of(host, self.resolver, seconds)
+        if not (self.allow_private or all(map(self.is_public, found))):
+            raise refusal
+        return found
+
+    def _hop(
+        self, url: httpx.URL, give_up: float, deadline: Deadline, limit: int
+    ) -> tuple[bytes, str | None]:
+        def trace(event: str, details: dict[str, Any]) -> None:
+            if event.endswith(".connect_tcp.complete"):
+                deadline.watch(details["return_value"].get_extra_info("socket"))
+
+        def left() -> float:
+            if (seconds := give_up - time.monotonic()) <= 0:
+                raise TimeoutError
+            return seconds
+
+        headers = {"Host": url.netloc, "User-Agent": self.user_agent.encode("latin-1")}
+        headers |= {"Accept": _ACCEPT.encode(), "Accept-Encoding": b"gzip"}
+        extensions = {"trace": trace, "sni_hostname": url.raw_host.decode()}
+        addresses = self._addresses(url, left())
+        with httpx.HTTPTransport(verify=self._tls) as transport:
+            for address in addresses:
+                timeout = httpx.Timeout(left(), connect=min(left(), CONNECT_TIMEOUT)).as_dict()
+                checked, options = (
+                    url.copy_with(host=str(address)),
+                    {**extensions, "timeout": timeout},
+                )
+                request = httpx.Request(
+                    "GET",
+                    checked,
+                    headers={k.encode(): v for k, v in headers.items()},
+                    extensions=options,
+                )
+                try:
+                    with closing(transport.handle_request(request)) as response:
+                        return _read(response, limit)
+                except (httpx.ConnectError, httpx.ConnectTimeout):
+                    if address == addresses[-1]:
+                        raise
+        raise socket.gaierror
+
+
+def _parse(text: str, base: httpx.URL | None = None) -> httpx.URL:
+    with suppress(httpx.InvalidURL, ValueError):
+        url = base.join(text) if base else httpx.URL(text)
+        plain = url.host and not url.userinfo and 0 < (url.port or 80) < 65536
+        if plain and url.scheme in ("http", "https") and len(text) <= MAX_URL:
+            return url
+    raise NotPermitted(f"a URL must be http or https, with no password, in {MAX_URL} characters")
+
+
+def _read(response: httpx.Response, limit: int) -> tuple[bytes, str | None]:
+    if response.has_redirect_location:
+        return b"", response.headers["location"]
+    if (status := response.status_code) != 200:
+        raise FetchFailed(f"its server answered {status}", retryable=status in _PASSING)
+    gzipped = response.headers.get("content-encoding", "").lower() == "gzip"
+    inflater, body = zlib.decompressobj(31), bytearray()
+    for chunk in response.iter_raw():
+        try:
+            body += inflater.decompress(chunk, limit + 1 - len(body)) if gzipped else chunk
+        except zlib.error:
+            raise FetchFailed("its gzip encoding is broken", retryable=False) from None
+        if max(len(body), response.num_bytes_downloaded) > limit:
+            raise FetchFailed(f"it is larger than {limit:,} bytes", retryable=False)
+    return bytes(body), None
