@@ -30,12 +30,13 @@ class Moyasar:
         return None if reply.status == 404 else self._charge(reply.json)
 
     def find(self, reference: str) -> Charge | None:
-        if charge := self.fetch(reference):
-            return charge
+        if (given := self.fetch(reference)) and given.state == "paid":
+            return given
         found = self._get("/payments", params={"metadata[payment_id]": reference}).json
         typed("MOYASAR", found, payments=list)
         listed = [self._charge(each) for each in found["payments"] if isinstance(each, dict)]
         ours = [charge for charge in listed if charge.reference == reference]
+        ours += [given] if given else []
         return min(ours, key=lambda charge: charge.state != "paid", default=None)
 
     def _get(self, path: str, **options: Any) -> Reply:

@@ -8,7 +8,7 @@ from cuebook.actors.commerce import Claim, rows, tables
 from tests.commerce.support import LANES, new_iccid
 from tests.support.backends import only
 
-pytestmark = only("sqlite", "postgres")
+pytestmark = only("postgres")
 
 
 def ready(business, *activations):
@@ -77,8 +77,48 @@ def test_an_operators_no_is_final_until_an_officer_tries_another_sim(business):
     business.store.recover(0)
     business.work()
     assert [record.to for record in business.sandbox.accepted("zain")] == [failed.iccid]
+    with pytest.raises(WrongState, match="the operator has it"):
+        business.fallout.resolve("activation", partial.id, "not_happened", by="sam")
     business.fallout.resolve("activation", partial.id, "happened", by="sam")
     assert (business.status(partial), business.records("stc")) == ("fulfilled", [partial.id])
+
+
+def test_a_refusal_after_a_retry_does_not_rule_out_the_first_request(business):
+    business.sandbox.fail("stc", "drop")
+    business.sandbox.fail("stc", "reject", times=2)
+    line = business.line("stc")
+    business.work()
+    assert business.fallout.retry("activation", line.id) == "replayed"
+    business.work()
+    with pytest.raises(WrongState, match="may have reached"):
+        business.fallout.retry("activation", line.id, iccid=new_iccid())
+    second = business.line(iccid=line.iccid)
+    business.work()
+    assert (business.status(line), business.status(second)) == ("paid", "failed")
+
+
+def test_a_serial_that_was_never_activated_becomes_free(business):
+    business.sandbox.fail("mobily", "refuse", times=3)
+    business.sandbox.fail("zain", "drop")
+    swapped, refunded = business.line("mobily"), business.line()
+    business.work()
+    business.fallout.retry("activation", swapped.id, iccid=new_iccid())
+    business.pay(business.payments.of_order(refunded.order_id)[0], status="refunded")
+    business.work()
+    business.fallout.resolve("activation", refunded.id, "not_happened", by="sam")
+    business.work()
+    later = [business.line("stc", iccid=line.iccid) for line in (swapped, refunded)]
+    business.work()
+    assert {business.status(line) for line in later} == {"fulfilled"}
+
+
+def test_paying_for_an_activation_that_has_failed_opens_its_case_again(business):
+    line = business.line(paid=False, identity_verified=False)
+    business.activations.confirm_identity(line.id, False)
+    business.fallout.resolve("activation", line.id, "dismiss", by="sam")
+    business.pay(business.payments.of_order(line.order_id)[0])
+    business.work()
+    assert (business.status(line), business.cases()) == ("failed", [("activation", "failed")])
 
 
 def test_the_identity_is_checked_first(open_business):

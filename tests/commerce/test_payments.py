@@ -162,6 +162,35 @@ def test_the_sweep_finds_payments_whose_webhook_never_came(business):
     assert (due[0] > ago(hours=1 - jobs.LONGEST_GAP.seconds / 3600), due[1]) == (True, None)
 
 
+def test_a_payment_is_still_watched_after_a_first_try_that_came_to_nothing(business):
+    declined, voided, repaid = (business.goods(g, 1) for g in ("moyasar", "paymob", "paymob"))
+    business.pay(declined, status="failed")
+    business.pay(voided, status="authorized")
+    business.pay(repaid, 100)
+    business.work()
+    business.pay(voided, status="voided")
+    business.pay(repaid, 100, status="refunded")
+    business.work()
+    for payment in declined, voided, repaid:
+        business.payments.check(payment.id)
+    business.work()
+    with business.book.transaction() as connection:
+        watched = tables.payments.update().where(tables.payments.c.next_check_at.is_not(None))
+        connection.execute(watched.values(next_check_at=ago(seconds=5)))
+    for payment in declined, voided, repaid:
+        business.pay(payment, announce=False)
+    business.book.broker.actors["sweep-payments"].send()
+    business.work()
+    assert {order.status for order in business.orders.list()} == {"fulfilled"}
+
+
+def test_what_paymob_does_not_sign_decides_nothing(business):
+    payment = business.goods("paymob")
+    business.announce("paymob", business.pay(payment, announce=False), "production")
+    business.work()
+    assert business.status(payment) == "fulfilled"
+
+
 def test_a_gateways_outage_ends_in_the_fallout_and_is_retried_from_there(business):
     business.sandbox.fail("paymob", "garbage", times=3)
     business.pay(payment := business.goods("paymob"))

@@ -34,11 +34,27 @@ def test_the_last_goods_go_to_one_order_and_the_others_wait_for_an_officer(busin
         assert business.fallout.retry("order", first.id) == "replayed"
         business.work()
         assert business.store.stock() == {"router": left}
+    business.store.set_stock("router", 4)
     business.fallout.resolve("order", second.id, "happened", by="sam", note="sent by hand")
+    assert business.store.stock() == {"router": 1}
     assert ({order.status for order in business.orders.list()}, business.cases()) == (
         {"fulfilled"},
         [],
     )
+
+
+def test_stock_goes_back_only_if_no_call_can_have_arrived(business):
+    doubtful, unsent = business.goods(), business.goods()
+    business.sandbox.fail("warehouse", "drop", to=doubtful.order_id)
+    business.sandbox.fail("warehouse", "reject", times=2, to=doubtful.order_id)
+    business.sandbox.fail("warehouse", "refuse", times=3, to=unsent.order_id)
+    for payment in doubtful, unsent:
+        business.pay(payment)
+    business.work()
+    business.fallout.retry("order", doubtful.order_id)
+    business.pay(unsent, status="refunded")
+    business.work()
+    assert (business.store.stock(), business.cases()) == ({"router": 3}, [("order", "failed")])
 
 
 def test_reconciling_an_order_asks_its_gateway_and_restarts_its_work(business):

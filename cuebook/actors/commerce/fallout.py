@@ -110,7 +110,7 @@ class Fallout:
         activation, order = rows.lock_with_order(connection, activations, id)
         if any((job := self._steps.job(id, step)) and job.state in LIVE for step in STEPS):
             return "in_flight"
-        if activation.completion_attempted_at and iccid:
+        if claims.may_have_left(activation) and iccid:
             raise WrongState("its SIM cannot change: a request may have reached the operator")
         if activation.completion_attempted_at and not activation.operator_order_id:
             declared = getattr(self._steps.operators.get(activation.operator), "repeat_safe", False)
@@ -118,6 +118,7 @@ class Fallout:
         if not _reopen(connection, order):
             return "not_eligible"
         if iccid:
+            claims.free_serial(connection, activation)
             rows.change(
                 connection, activations, id, iccid=sims.check_sim(activation.sim_type, iccid)
             )
@@ -146,7 +147,10 @@ class Fallout:
         )
         if job and job.state is State.HELD:
             jobs.resolve(job.id, ACTIVATE, happened=happened, **why)
-        elif not activation.completion_attempted_at:
+            rows.change(connection, activations, case.id, in_doubt=False)
+        elif activation.operator_order_id and not happened:
+            raise WrongState(f"the operator has it, as order {activation.operator_order_id}")
+        elif not claims.may_have_left(activation):
             raise WrongState("no request for this activation can have reached the operator")
         elif job and job.state in LIVE and not (happened and activation.operator_order_id):
             raise WrongState(f"its job is {job.state}, and will find out by itself")
@@ -163,7 +167,7 @@ class Fallout:
     def _shipped(self, connection: sa.Connection, case: Case) -> None:
         if not (order := rows.lock_order(connection, case.id)).items:
             raise WrongState(f"order {order.id} has no items to ship")
-        self._shop.finish(connection, order, "order-fulfilled")
+        self._fulfilment.shipped_by_hand(connection, order)
 
 
 def _find_case(connection: sa.Connection, kind: str, id: str) -> Row:

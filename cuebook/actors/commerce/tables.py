@@ -24,6 +24,7 @@ orders = sa.Table(
     sa.Column("paid_at", Moment),
     sa.Column("scanned_at", Moment),
     sa.Column("stock_taken_at", Moment),
+    sa.Column("stock_taken_by", sa.Text),  # only that job knows of every call since
     sa.Column("fulfilled_at", Moment),
     sa.Index("cuebook_orders_by_status", "status", "scanned_at"),
 )
@@ -57,6 +58,7 @@ activations = sa.Table(
     sa.Column("msisdn", sa.Text),
     sa.Column("completion_attempted_at", Moment),
     sa.Column("claimed_by", sa.Text),  # the job that set the above, if a job did
+    sa.Column("in_doubt", sa.Boolean, nullable=False, default=False),  # a released claim may stand
     sa.Column("operator_order_id", sa.Text),
     sa.Index("cuebook_activations_by_order", "order_id", unique=True),
 )

@@ -58,5 +58,13 @@ def fail(shop: Shop, connection: sa.Connection, activation: Row, order: Row, why
 
 
 def give_up(connection: sa.Connection, activation: Row, status: ActivationStatus) -> None:
-    rows.change(connection, activations, activation.id, status=status, **UNCLAIMED)
+    rows.change(connection, activations, activation.id, status=status, in_doubt=False, **UNCLAIMED)
+    free_serial(connection, activation)
+
+
+def free_serial(connection: sa.Connection, activation: Row) -> None:
     connection.execute(serials.delete().filter_by(activation_id=activation.id))
+
+
+def may_have_left(activation: Row) -> bool:
+    return bool(activation.completion_attempted_at or activation.in_doubt)

@@ -37,7 +37,8 @@ def complete(shop: Shop, job: Job, operator: Operator, activation: Row) -> None:
         raise
     except Permanent as rejection:
         earlier = job.effects.get(ACTIVATE)
-        if earlier is None or earlier.state != "not_happened":  # an earlier request may stand
+        # A refusal says nothing of an earlier request, which may stand.
+        if activation.in_doubt or earlier is None or earlier.state != "not_happened":
             raise
         line = LineOrder("", "failed", str(rejection))
 

@@ -95,7 +95,7 @@ class Activations:
     def add_job(
         self, activation_id: str, step: Step, *, session: Transaction | None = None
     ) -> str | None:
-        """A step that is not due does nothing."""
+        """`complete` does nothing until the order is paid and the identity confirmed."""
         check_choice("step", step, STEPS)
         with self._book.transaction(session):
             return self._steps.add(self.get(activation_id).id, step)
@@ -144,7 +144,9 @@ class Activations:
                 if not _flag(repeat_safe):
                     return "not_eligible"
                 if not activation.operator_order_id:  # one that was taken is followed, not repeated
-                    rows.change(connection, activations, activation.id, **claims.UNCLAIMED)
+                    rows.change(
+                        connection, activations, activation.id, in_doubt=True, **claims.UNCLAIMED
+                    )
             if job:
                 self._book.jobs.remove(job.id, reason="its completion is replayed")
             cases.close_case(connection, "activation", activation.id)

@@ -46,6 +46,10 @@ class Steps:
             why = "it is paid, but has neither items nor an activation"
             cases.open_case(connection, "order", order.id, order.id, "waiting", why)
             return None
+        if activation.status is ActivationStatus.FAILED:
+            why = f"it is paid, but had failed before that; its identity is {activation.identity}"
+            cases.open_case(connection, "activation", activation.id, order.id, "failed", why)
+            self._shop.fail(connection, order)
         return self.advance(connection, activation.id)
 
     def advance(
@@ -73,7 +77,7 @@ class Steps:
     def call_off(self, connection: sa.Connection, order: Row) -> bool:
         if (activation := of_order(connection, order.id)) is None:
             return True
-        if activation.completion_attempted_at or activation.status is ActivationStatus.ACTIVE:
+        if claims.may_have_left(activation) or activation.status is ActivationStatus.ACTIVE:
             return False
         claims.give_up(connection, activation, ActivationStatus.CANCELLED)
         cases.close_case(connection, "activation", activation.id)

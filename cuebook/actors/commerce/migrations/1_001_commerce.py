@@ -26,6 +26,7 @@ def upgrade() -> None:
         sa.Column("paid_at", MOMENT),
         sa.Column("scanned_at", MOMENT),
         sa.Column("stock_taken_at", MOMENT),
+        sa.Column("stock_taken_by", sa.Text),
         sa.Column("fulfilled_at", MOMENT),
         sa.Index("cuebook_orders_by_status", "status", "scanned_at"),
     )
@@ -55,6 +56,7 @@ def upgrade() -> None:
         sa.Column("msisdn", sa.Text),
         sa.Column("completion_attempted_at", MOMENT),
         sa.Column("claimed_by", sa.Text),
+        sa.Column("in_doubt", sa.Boolean, nullable=False),
         sa.Column("operator_order_id", sa.Text),
         sa.Index("cuebook_activations_by_order", "order_id", unique=True),
     )

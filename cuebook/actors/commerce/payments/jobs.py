@@ -12,7 +12,7 @@ from cuebook.actors.commerce.payments import settlement
 from cuebook.actors.commerce.payments.verdicts import FAIL, SETTLE, judge
 from cuebook.actors.commerce.shop import Shop, set_up
 from cuebook.actors.commerce.tables import payments
-from cuebook.actors.commerce.values import PaymentStatus
+from cuebook.actors.commerce.values import UNPAID, PaymentStatus
 from cuebook.actors.common.jobs import ensure_job
 from cuebook.actors.common.sql import now
 from cuebook.providers.gateways import Charge, Gateway, PaymentEvent
@@ -71,17 +71,19 @@ class PaymentJobs:
         if (charge := gateway.fetch(id) if id else gateway.find(event.payment_id)) is None:
             kind = NotSent if current_job().attempt < _PATIENT_ATTEMPTS else Permanent
             raise kind(f"{event.provider} does not know this {event.environment} payment")
-        self._apply(event.provider, charge, event.environment)
+        # A Moyasar payment does not say if it is live, and Paymob's webhook does not sign that.
+        self._apply(
+            event.provider, charge, event.environment if event.provider == "moyasar" else None
+        )
 
     def _check(self, payment_id: str) -> None:
         self._ask(payment_id)
         with current_job().transaction(complete=True) as connection:
-            payment, _ = rows.lock_with_order(connection, payments, payment_id)
+            payment, order = rows.lock_with_order(connection, payments, payment_id)
             age = (moment := now(connection)) - payment.created_at
             again = None
-            if payment.status is PaymentStatus.VERIFIED or (
-                payment.status in _OPEN and age < GIVE_UP
-            ):
+            awaited = payment.status in _OPEN or order.status in UNPAID  # another charge may come
+            if payment.status is PaymentStatus.VERIFIED or (awaited and age < GIVE_UP):
                 again = moment + min(max(age, FIRST_CHECK), LONGEST_GAP)
             rows.change(connection, payments, payment_id, next_check_at=again)
 

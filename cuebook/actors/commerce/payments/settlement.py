@@ -14,7 +14,7 @@ def settle(shop: Shop, connection: sa.Connection, payment: Row, order: Row) -> N
     """Run again, it only makes sure that what follows has a job."""
     if payment.status is PaymentStatus.VERIFIED:
         if order.status not in UNPAID:
-            return mark_mismatched(connection, payment, "the order had already been paid for")
+            return mark_mismatched(connection, payment, "another payment had settled the order")
         now = sa.func.now()
         rows.change(connection, payments, payment.id, status=PaymentStatus.PAID, next_check_at=None)
         paid = {"payment_id": payment.id, "paid_at": now, "scanned_at": now}

@@ -76,7 +76,7 @@ def _mismatch(order: Row, charge: Charge, environment: str | None) -> str | None
 
 def mark_mismatched(connection: sa.Connection, payment: Row, why: str, **values: object) -> None:
     status = PaymentStatus.MISMATCHED
-    rows.change(connection, payments, payment.id, status=status, next_check_at=None, **values)
+    rows.change(connection, payments, payment.id, status=status, **values)
     cases.open_case(connection, "payment", payment.id, payment.order_id, "mismatched", why)
 
 

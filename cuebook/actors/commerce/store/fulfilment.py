@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from cuebook import JobRecord, Permanent, current_job
+from cuebook import Job, JobRecord, Permanent, State, current_job
 from cuebook.actors.commerce import cases, lanes, rows
 from cuebook.actors.commerce.shop import Shop, set_up
 from cuebook.actors.commerce.tables import orders, stock
@@ -36,7 +36,19 @@ class Fulfilment:
         return self.add(order.id)
 
     def call_off(self, connection: sa.Connection, order: Row) -> bool:
+        job = self._book.jobs.find(self.actor, order.id)
+        if job and job.state is not State.ACTIVE and _never_left(order, job):
+            _put_back(connection, order)
+            return True
         return not (order.stock_taken_at or order.fulfilled_at)
+
+    def shipped_by_hand(self, connection: sa.Connection, order: Row) -> None:
+        if not order.stock_taken_at:
+            for sku, count in sorted(order.items.items()):
+                left = sa.case((stock.c.quantity < count, 0), else_=stock.c.quantity - count)
+                connection.execute(stock.update().filter_by(sku=sku).values(quantity=left))
+            rows.change(connection, orders, order.id, stock_taken_at=sa.func.now())
+        self._shop.finish(connection, order, "order-fulfilled")
 
     def has_job(self) -> sa.ColumnElement[bool]:
         return self._book.jobs.unfinished(self.actor, orders.c.id)
@@ -56,17 +68,16 @@ class Fulfilment:
                 "repeat",
                 deadline=lanes.CALL_DEADLINE,
                 reference=order_id,
-                before=lambda connection: _take_stock(connection, order_id),
+                before=lambda connection: _take_stock(connection, order_id, job.id),
             )
         except _NotDue:
             return
         except BadCredentials:
             raise
         except Permanent as refusal:
-            earlier = job.effects.get(FULFIL)
             with job.transaction(complete=True) as connection:
                 locked = rows.lock_order(connection, order_id)
-                if locked.stock_taken_at and earlier and earlier.state == "not_happened":
+                if _never_left(locked, job):
                     _put_back(connection, locked)
                 cases.open_case(connection, "order", order_id, order_id, "failed", str(refusal))
                 self._shop.fail(connection, locked)
@@ -75,7 +86,7 @@ class Fulfilment:
             self._shop.finish(connection, rows.lock_order(connection, order_id), "order-fulfilled")
 
 
-def _take_stock(connection: sa.Connection, order_id: str) -> None:
+def _take_stock(connection: sa.Connection, order_id: str, job_id: str) -> None:
     """It commits with the record of the call, or not at all."""
     order = rows.lock_order(connection, order_id)
     if order.status is not OrderStatus.PAID or not order.items:
@@ -87,7 +98,12 @@ def _take_stock(connection: sa.Connection, order_id: str) -> None:
         take = stock.update().where(stock.c.sku == sku, enough)
         if not connection.execute(take.values(quantity=stock.c.quantity - count)).rowcount:
             raise Permanent(f"{sku} is out of stock")
-    rows.change(connection, orders, order_id, stock_taken_at=sa.func.now())
+    rows.change(connection, orders, order_id, stock_taken_at=sa.func.now(), stock_taken_by=job_id)
+
+
+def _never_left(order: Row, job: Job | JobRecord) -> bool:
+    call = job.effects.get(FULFIL)
+    return order.stock_taken_by == job.id and call is not None and call.state == "not_happened"
 
 
 def _put_back(connection: sa.Connection, order: Row) -> None:
@@ -95,7 +111,7 @@ def _put_back(connection: sa.Connection, order: Row) -> None:
         connection.execute(
             stock.update().filter_by(sku=sku).values(quantity=stock.c.quantity + count)
         )
-    rows.change(connection, orders, order.id, stock_taken_at=None)
+    rows.change(connection, orders, order.id, stock_taken_at=None, stock_taken_by=None)
 
 
 def _on_change(connection: sa.Connection, job: JobRecord) -> None:

@@ -33,7 +33,7 @@ from cuebook.actors.credentials.tables import batches, items
 _SPARE, _LEAST_COST = 5, 2  # seconds
 
 i = items.c
-_ID = sa.bindparam("batch")
+_ID = sa.bindparam("batch", type_=sa.Text)
 _TOUCH = (
     batches.update()
     .where(batches.c.id == _ID, sa.or_(*(batches.c.state == state for state in UNSETTLED)))

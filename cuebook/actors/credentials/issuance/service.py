@@ -47,7 +47,7 @@ class Batches:
     def submit(
         self, requests: Sequence[Mapping[str, Any]], *, key: str, session: Transaction | None = None
     ) -> dict[str, Any]:
-        """Each request has a `credential`, and perhaps a `reference`. Only their shape is checked."""
+        """Each has a `credential`, and perhaps a `reference`. Only their shape is checked here."""
         key, checked = checks.text("the key", key, 255), self._checked(requests)
         if not key.strip():
             raise InvalidInput("a batch needs an idempotency key")
@@ -125,7 +125,7 @@ class Batches:
             return self.get(batch.id)
 
     def inspect(self, batch_id: str, index: int, *, reveal_to: str | None = None) -> dict[str, Any]:
-        """One item, for an operator. Its request is shown only to somebody named, which is logged."""
+        """One item, for an operator. Its request is shown only to somebody named, and logged."""
         with self._book.transaction() as connection:
             return resolution.inspect(connection, self._vault, batch_id, index, reveal_to)
 

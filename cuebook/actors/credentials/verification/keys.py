@@ -21,7 +21,7 @@ MAX_KEYS = 100
 
 _CURVES = {b"\x80\x24": ec.SECP256R1(), b"\x81\x24": ec.SECP384R1()}
 _ECDSA = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512", "secp256k1": "ES256K"}
-_HASHES = {"256": hashes.SHA256, "384": hashes.SHA384, "512": hashes.SHA512}
+_HASHES = {"256": hashes.SHA256(), "384": hashes.SHA384(), "512": hashes.SHA512()}
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Method:
                 if len(signature) != 2 * (half := (self.key.curve.key_size + 7) // 8):
                     return False
                 r, s = int.from_bytes(signature[:half]), int.from_bytes(signature[half:])
-                hashed = ec.ECDSA(_HASHES[algorithm[2:5]]())
+                hashed = ec.ECDSA(_HASHES[algorithm[2:5]])
                 self.key.verify(utils.encode_dss_signature(r, s), data, hashed)
             else:
                 pss = padding.PSS(padding.MGF1(hashes.SHA256()), padding.PSS.DIGEST_LENGTH)

@@ -55,7 +55,7 @@ def to_dataset(document: Json, sources: Sources) -> Dataset:
                 raise Invalid("bad_form", f"it is not valid JSON-LD ({why})") from None
             url = str(cause)
         contexts[url] = sources.cached("context", url)
-    _too_complex(f"it needs more than {MAX_CONTEXTS} contexts")
+    raise Undecided("too_complex", f"it needs more than {MAX_CONTEXTS} contexts")
 
 
 def _convert(document: Json, contexts: dict[str, Json]) -> Dataset:

@@ -111,8 +111,10 @@ def read_json(data: bytes, most_values: int = MAX_VALUES) -> Any:
             v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
         )
         if not (level := [each for values in nested for each in values]):
-            return value
-    _refuse("it is nested too deeply")
+            break
+    else:
+        _refuse("it is nested too deeply")
+    return value
 
 
 def _object(pairs: list[tuple[str, Any]]) -> Json:

@@ -51,7 +51,7 @@ def _check(claims: Json, url: str, sources: Sources, *, trusted: bool) -> None:
 
 def _validate_apart(*arguments: object) -> dict[str, str]:
     """A stranger's schema can take for ever, and only a process can be stopped."""
-    command = [sys.executable, "-P", Path(__file__).with_name("validation.py")]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("validation.py"))]
     try:
         done = subprocess.run(
             command,

@@ -11,7 +11,7 @@ _MEMORY = 2**30
 
 
 def validate(instance: Any, url: str, schemas: dict[str, Any]) -> dict[str, str]:
-    """Empty if it conforms. Otherwise its first `error`, a schema that is `missing`, or `broken`."""
+    """Empty if it conforms. Else its first `error`, a schema that is `missing`, or `broken`."""
     missing = []
 
     def retrieve(uri: str) -> Any:
