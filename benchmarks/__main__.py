@@ -9,6 +9,7 @@ from collections import defaultdict
 
 import click
 
+from benchmarks import credentials
 from cuebook.cli.tables import print_table
 from tests.support.servers import Postgres, Redis
 
@@ -63,6 +64,9 @@ def main(jobs, concurrency, rounds):
             for workload, name in results
         ],
     )
+    print()
+    with Postgres(durable=True) as postgres, Redis() as redis:
+        credentials.measure(postgres, redis)
 
 
 main()

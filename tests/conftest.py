@@ -24,7 +24,9 @@ class Backend:
 @pytest.fixture(autouse=True)
 def _own_settings(monkeypatch, tmp_path):
     for name in list(os.environ):
-        if name.startswith(("CUEBOOK_", "WORKER_", "OTEL_", "LOG_")):
+        if name.startswith(
+            ("CUEBOOK_", "WORKER_", "OTEL_", "LOG_", "DATA_ENC", "BATCH_", "FETCH_")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("WORKER_HEARTBEAT_PATH", str(tmp_path / "heartbeat"))
 

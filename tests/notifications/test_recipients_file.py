@@ -1,9 +1,9 @@
 """A file gives the same recipients however it was saved, or a message that names the cause."""
 
 import pytest
-from cuebook.actors.notifications.addresses import normalise
 
 from cuebook import InvalidInput
+from cuebook.actors.common.addresses import normalise
 from cuebook.actors.notifications import csv_rows, recipients_file
 from cuebook.actors.notifications.names import fold
 

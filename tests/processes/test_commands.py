@@ -7,6 +7,7 @@ from tests.support.ports import free_port
 from tests.support.waiting import eventually, reaches
 
 
+@only("sqlite", "postgres+redis")
 def test_migrate_burst_and_status(site):
     assert site.run("migrate").returncode == 0
     for n in range(20):

@@ -3,9 +3,11 @@ import signal
 
 import pytest
 
+from tests.support.backends import only
 from tests.support.waiting import eventually, outcomes, reaches
 
 
+@only("sqlite", "postgres+redis")
 @pytest.mark.parametrize("command", ["cuebook", "dramatiq"])
 def test_kill_9_loses_no_job_and_charges_only_those_that_started(site, command):
     record = site.tasks.record
@@ -32,6 +34,7 @@ def freeze_between_writes(site, process):
     database.close()
 
 
+@only("sqlite", "postgres+redis")
 @pytest.mark.parametrize("then", ["call", "return", "raise"])
 def test_a_frozen_worker_that_wakes_changes_nothing(site, then):
     message = site.tasks.gated_call.send(then)
@@ -50,6 +53,7 @@ def test_a_frozen_worker_that_wakes_changes_nothing(site, then):
     assert "call 1" not in site.notes()
 
 
+@only("sqlite", "postgres+redis")
 def test_a_crash_during_a_hold_effect_ends_held_with_one_call_made(site):
     message = site.tasks.crash_in_call.send()
     assert site.worker(LEASE="2").wait(60) == -signal.SIGKILL
@@ -58,6 +62,7 @@ def test_a_crash_during_a_hold_effect_ends_held_with_one_call_made(site):
     assert (outcomes(record), site.notes()) == (["lost", "held"], ["call"])
 
 
+@only("sqlite", "postgres+redis")
 def test_a_job_that_kills_its_process_runs_out_of_attempts(site):
     message = site.tasks.crash.send()
 

@@ -9,6 +9,7 @@ from tests.support.servers import Redis
 from tests.support.waiting import eventually, reaches
 
 
+@only("sqlite", "postgres+redis")
 def test_an_urgent_job_passes_a_backlog_of_5000(site):
     record = site.tasks.record
     record.send_many(record.message(n, gate="go", seconds=0.05) for n in range(5000))
@@ -21,6 +22,7 @@ def test_an_urgent_job_passes_a_backlog_of_5000(site):
     assert sum(other < started for other in others) <= 8
 
 
+@only("sqlite", "postgres+redis")
 def test_a_rate_holds_across_processes_and_spends_no_attempts(site):
     for command in "cuebook", "cuebook", "dramatiq":
         site.worker(command=command, CUEBOOK_LANE_DEFAULT_RATE="10/1")

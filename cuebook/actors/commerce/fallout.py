@@ -159,9 +159,7 @@ class Fallout:
         else:
             if job:
                 jobs.remove(job.id, **why)
-            rows.change(
-                connection, activations, case.id, operator_order_id=None, **claims.UNCLAIMED
-            )
+            rows.change(connection, activations, case.id, in_doubt=False, **claims.UNCLAIMED)
             self._steps.advance(connection, case.id)
 
     def _shipped(self, connection: sa.Connection, case: Case) -> None:

@@ -11,7 +11,7 @@ from cuebook.actors.commerce import cases, lanes, rows
 from cuebook.actors.commerce.activation import claims
 from cuebook.actors.commerce.shop import Shop
 from cuebook.actors.commerce.tables import activations
-from cuebook.actors.commerce.values import Claim
+from cuebook.actors.commerce.values import Claim, OrderStatus
 from cuebook.actors.common.sql import Row
 from cuebook.providers.messages import BadCredentials
 from cuebook.providers.operators import LineOrder, LineRequest, Operator
@@ -31,6 +31,10 @@ def complete(shop: Shop, job: Job, operator: Operator, activation: Row) -> None:
         line = _line_order(job, operator, activation)
     except _NotClaimed as refusal:
         if refusal.claim.outcome != "serial_in_use":
+            with job.transaction() as connection:
+                order = rows.lock_order(connection, activation.order_id)
+                if order.status is OrderStatus.REFUNDED:  # its claim may have gone since the refund
+                    shop.department(order).call_off(connection, order)
             return None
         line = LineOrder("", "failed", claims.SERIAL_IN_USE)
     except BadCredentials:

@@ -17,7 +17,7 @@ from cuebook.actors.credentials.verification.findings import (
     worst,
 )
 from cuebook.actors.credentials.verification.keys import assertion_methods, from_multibase
-from cuebook.actors.credentials.verification.parsing import Json, as_list
+from cuebook.actors.credentials.verification.parsing import V1, V2, Json, as_list
 
 MAX_PROOFS = 10
 
@@ -34,6 +34,11 @@ def check_proofs(claims: Json, issuer: str, sources: Sources) -> Finding:
     proofs = as_list(claims.get("proof"))
     if not proofs or not all(isinstance(proof, dict) for proof in proofs):
         raise Invalid("no_proof", "it has no proof")
+    if as_list(claims.get("@context"))[:1] not in (
+        [V1],
+        [V2],
+    ):  # it protects the terms that we read
+        raise Invalid("bad_form", "its first @context is not that of VC 2.0 or 1.1")
     if len(proofs) > MAX_PROOFS:
         raise Undecided("too_complex", f"it has more than {MAX_PROOFS} proofs")
     finding = worst([judge(partial(_check_proof, claims, proof, sources)) for proof in proofs])

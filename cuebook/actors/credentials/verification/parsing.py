@@ -55,8 +55,6 @@ def parse(data: bytes) -> Credential:
 
 
 def _checked(credential: Credential) -> Credential:
-    if as_list(credential.claims.get("@context"))[:1] not in ([V1], [V2]):
-        _refuse("its first @context is not that of VC 2.0 or 1.1")
     if "VerifiableCredential" not in as_list(credential.claims.get("type")):
         _refuse("its type is not VerifiableCredential")
     return credential

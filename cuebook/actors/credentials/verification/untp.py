@@ -37,7 +37,9 @@ class Kind(NamedTuple):
 def kind_of(claims: Json) -> Kind | None:
     types = [name for name in _CORE if name in as_list(claims["type"])]
     found = (
-        _CONTEXT.fullmatch(each) for each in as_list(claims["@context"]) if isinstance(each, str)
+        _CONTEXT.fullmatch(each)
+        for each in as_list(claims.get("@context"))
+        if isinstance(each, str)
     )
     versions = [match[1] for match in found if match]
     return Kind(types[0], versions[0]) if len(types) == 1 and versions else None

@@ -1,0 +1,186 @@
+import threading
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from cuebook import InvalidInput, NotSent, WrongState
+from cuebook.actors.credentials import tables
+from cuebook.actors.credentials.issuance import runner
+from cuebook.actors.credentials.issuance.jobs import EXPIRE, ISSUE, RECONCILE
+from cuebook.actors.credentials.issuance.signers import KeySigner
+from tests.credentials.support import KEYS, change, requests, work
+from tests.notifications.support import ago
+from tests.support.backends import only
+from tests.support.waiting import eventually
+
+pytestmark = only("sqlite", "postgres")
+
+
+class Remote(KeySigner):
+    """Before signing item n, it calls or raises each of `troubles[n]` in turn."""
+
+    def __init__(self, **troubles):
+        super().__init__(KEYS["CUEBOOK_ISSUER_KEY"], "http://127.0.0.1:8000")
+        self.troubles, self.asked = troubles, []
+
+    def sign(self, credential):
+        if name := credential["credentialSubject"].get("name"):
+            self.asked.append(int(name.split()[1]))
+            if waiting := self.troubles.get(f"n{self.asked[-1]}"):
+                if isinstance(trouble := waiting.pop(0), Exception):
+                    raise trouble
+                trouble()
+        return super().sign(credential)
+
+
+def item_states(batch):
+    return [item["state"] for item in batch["items"]]
+
+
+def test_items_are_issued_in_order_and_verified_and_a_key_names_one_batch(book, open_package):
+    package = open_package(signer := Remote(), MAX_BATCH_ITEMS=4)
+    given = [*requests(3), {"credential": {"name": "No subject"}}]
+    id = package.batches.submit(given, key="k")["id"]
+    work(book)
+    batch = package.batches.submit(given, key="k")
+    assert (batch["id"], batch["state"], signer.asked) == (id, "COMPLETED", [0, 1, 2])
+    assert batch["items"][3]["error"]["code"] == "INVALID_REQUEST"
+    assert (
+        package.library.get(batch["items"][0]["credentialId"])["verification"]["summary"]
+        == "verified"
+    )
+    for bad, cause in (
+        (requests(2), "other items"),
+        (requests(5), "1 to 4"),
+        (requests(1) * 2, "reference"),
+        ([1], "item 0"),
+    ):
+        with pytest.raises(InvalidInput, match=cause):
+            package.batches.submit(bad, key="k")
+    ours = {"include_name": lambda name, kind, _: kind != "table" or name in tables.metadata.tables}
+    with book.engine.connect() as connection:
+        assert b"Private" not in b"".join(
+            row.request for row in connection.execute(tables.items.select())
+        )
+        assert (
+            compare_metadata(MigrationContext.configure(connection, opts=ours), tables.metadata)
+            == []
+        )
+
+
+def test_a_fault_before_dispatch_waits_behind_untried_items_with_doubling_delay(book, open_package):
+    signer = Remote(n0=[NotSent()] * 9, n1=[NotSent()])
+    batches = open_package(signer, BATCH_JOB_RETRY_BACKOFF_MAX_SECONDS=100).batches
+    id, waits = batches.submit(requests(3), key="k")["id"], []
+    for _ in range(3):
+        work(book, ISSUE)
+        job = book.jobs.find(ISSUE, id)
+        waits.append((job.run_at - job.changed_at).total_seconds())
+        change(book, tables.items, retry_at=ago(seconds=2))
+        book.jobs.retry(job.id)
+    work(book, ISSUE)
+    assert (waits, signer.asked) == (pytest.approx([30, 60, 100], abs=10), [0, 1, 2, 0, 1, 0, 0])
+    assert item_states(batch := batches.get(id)) == ["FAILED", "ISSUED", "ISSUED"]
+    assert batch["items"][0]["error"]["code"] == "ITEM_ATTEMPTS_EXHAUSTED"
+
+
+def test_a_fault_after_dispatch_waits_for_an_operator_and_then_expires(book, open_package):
+    package = open_package(signer := Remote(n0=[TimeoutError()], n2=[OSError()]))
+    batches = package.batches
+    id = batches.submit(requests(3), key="k")["id"]
+    work(book, ISSUE)
+    batch = batches.get(id)
+    assert (batch["state"], batch["expiresAt"], batches.needing_attention()) == (
+        "NEEDS_ATTENTION",
+        None,
+        [id],
+    )
+    assert batches.inspect(id, 0, reveal_to="sam")["request"] == requests(1)[0]["credential"]
+
+    word = {"version": batch["version"], "by": "sam", "reason": "looked"}
+    for index, changed, refusal in [
+        (0, {"version": 1, "evidence": "e"}, "version-mismatch"),
+        (1, {"evidence": "e"}, "not-unknown"),
+        (0, {"credential_id": batch["items"][1]["credentialId"]}, "credential-not-found"),
+    ]:
+        with pytest.raises(WrongState, match=refusal):
+            batches.resolve(id, index, **word | changed)
+    assert batches.resolve(id, 0, evidence="e", dry_run=True, **word) == batch
+    word["version"] = batches.resolve(id, 0, evidence="not in the signer's log", **word)["version"]
+    found = package.library.register(b"as the signer had it")["id"]
+    batch = batches.resolve(id, 2, credential_id=found, **word)
+    assert (batch["state"], item_states(batch), signer.asked) == (
+        "COMPLETED",
+        ["FAILED", "ISSUED", "ISSUED"],
+        [0, 1, 2],
+    )
+    assert ((batch["expiresAt"] - batch["settledAt"]).days, "log" in str(batch)) == (30, False)
+
+    for state in "COMPLETED", "EXPIRED":
+        book.broker.actors[EXPIRE].send()
+        work(book, EXPIRE)
+        assert (batches.get(id)["state"], batches.get(id)["counts"]) == (state, batch["counts"])
+        change(book, tables.batches, expires_at=ago(seconds=2))
+    assert batches.get(id)["items"] == []
+    with pytest.raises(WrongState, match="expired"):
+        batches.submit(requests(3), key="k")
+
+
+@pytest.mark.parametrize(("then", "second"), [(None, "ISSUED"), (NotSent(), "CANCELLED")])
+def test_cancelling_lets_the_item_in_flight_finish(book, open_package, then, second):
+    def cancel():
+        assert batches.cancel(id)["state"] == "RUNNING"
+        if then:
+            raise then
+
+    batches = open_package(Remote(n1=[cancel])).batches
+    id = batches.submit(requests(3), key="k")["id"]
+    work(book, ISSUE)
+    batch = batches.cancel(id)
+    assert (batch["state"], item_states(batch)) == ("CANCELLED", ["ISSUED", second, "CANCELLED"])
+
+
+def test_a_batch_goes_on_past_its_deadline_and_after_its_job_has_vanished(
+    book, open_package, monkeypatch
+):
+    monkeypatch.setattr(runner, "_SPARE", 1000)
+    batches = open_package().batches
+    id = batches.submit(requests(3), key="k")["id"]
+    book.jobs.withdraw(ISSUE, [id])
+    change(book, tables.batches, touched_at=ago(minutes=11))
+    book.broker.actors[RECONCILE].send()
+    work(book, RECONCILE, ISSUE)
+    job = book.jobs.find(ISSUE, id)
+    assert (batches.get(id)["counts"]["issued"], job.attempts) == (3, 1)
+    assert [attempt.outcome for attempt in job.history] == ["snoozed", "snoozed", "completed"]
+    with pytest.raises(WrongState, match="already COMPLETED"):
+        batches.cancel(id)
+
+
+def test_a_signature_that_comes_after_a_takeover_is_attached_and_not_repeated(book, open_package):
+    answered = threading.Event()
+    signer = Remote(n0=[answered.wait])
+    batches = open_package(signer).batches
+    book.broker.ledger.catalog.declare_actor(ISSUE, {"deadline": 2})
+    id = batches.submit(requests(2), key="k")["id"]
+    with book.worker([ISSUE]):
+        eventually(lambda: batches.get(id)["state"] == "NEEDS_ATTENTION")
+        answered.set()
+        eventually(lambda: batches.get(id)["items"][0]["credentialId"])
+    assert (item_states(batches.get(id)), signer.asked) == (["OUTCOME_UNKNOWN", "ISSUED"], [0, 1])
+    with pytest.raises(WrongState, match="credential-recorded"):
+        batches.resolve(id, 0, version=2, by="sam", reason="r", evidence="e")
+
+
+def test_a_stopping_worker_leaves_no_item_unknown(book, open_package):
+    def wait_for_the_stop():
+        stopper.start()
+        eventually(lambda: runner.current_job().worker_stopping)
+
+    batches = open_package(Remote(n1=[wait_for_the_stop])).batches
+    id, worker = batches.submit(requests(3), key="k")["id"], book.worker([ISSUE])
+    stopper = threading.Thread(target=worker.stop)
+    worker.start()
+    eventually(lambda: stopper.ident and not stopper.is_alive())
+    assert item_states(batches.get(id)) == ["ISSUED", "ISSUED", "QUEUED"]

@@ -1,0 +1,160 @@
+import base64
+import json
+from contextlib import closing
+
+import pytest
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from cuebook import ConfigurationError, Cuebook, InvalidInput, Retry
+from cuebook.actors.credentials import install, tables
+from cuebook.actors.credentials.library import copies, jobs
+from tests.credentials.signing import Issuer, entry
+from tests.credentials.support import KEYS, change, work
+from tests.notifications.support import ago
+from tests.support.backends import only
+from tests.support.waiting import eventually
+
+pytestmark = only("postgres")
+
+ISSUER = Issuer()
+JWT = ISSUER.jwt().encode()
+
+
+@pytest.fixture
+def library(open_package, monkeypatch):
+    monkeypatch.setattr(jobs, "RETRY", Retry(attempts=jobs.RETRY.attempts, backoff=0.01))
+    return open_package(FETCH_ALLOW_PRIVATE_URLS=True).library
+
+
+def settled(book, library, record):
+    with book.worker([jobs.VERIFY]):
+        eventually(lambda: library.get(record["id"])["verification"]["state"] != "pending")
+    return library.get(record["id"])["verification"]
+
+
+def test_a_source_is_fetched_once_sealed_and_compared_later(book, library, web):
+    web.pages["/c"] = JWT
+    record = library.register(f"{web.url}/c", digest=copies.digest_of(JWT))
+    assert (record["verification"]["summary"], record["detailsStatus"]) == (
+        "pending",
+        "EXTRACTION_PENDING",
+    )
+    assert library.reverify(record["id"])["verification"]["generation"] == 1
+    first = settled(book, library, record)
+    assert (first["summary"], first["checks"]["digest"]) == ("verified", "pass")
+    with book.transaction() as connection:
+        assert JWT[:30] not in connection.execute(tables.records.select()).one().copy
+
+    web.pages["/c"] = b"something else"
+    assert library.reverify(record["id"])["details"]["subjectName"] == "Kettle"
+    second = settled(book, library, record)
+    assert (second["generation"], second["summary"], second["sourceChanged"]) == (
+        2,
+        "verified",
+        True,
+    )
+
+
+def test_the_published_digest_of_compact_json():
+    envelope = {
+        "@context": ["https://www.w3.org/ns/credentials/v2"],
+        "type": "EnvelopedVerifiableCredential",
+    }
+    envelope["id"] = "data:application/vc+jwt,eyJhbGciOiJFUzI1NiJ9.eyJmb28iOiJiYXIifQ.sig"
+    digests = copies.digests_of(json.dumps(envelope, indent=2).encode())
+    assert "zQmRN1k4vAy4tDune9Fa164K2aBdG6ukeeH2vPZnTeQUWKQ" in digests
+
+
+def test_a_wrong_digest_is_bad_and_a_damaged_copy_is_no_conclusion(book, library):
+    wrong = settled(book, library, record := library.register(JWT, digest=copies.digest_of(b"")))
+    assert (wrong["summary"], wrong["checks"]["proof"]) == ("not_conformant", "pass")
+    for values, code in (
+        ({"digest": "z"}, "STORED_COPY_CORRUPT"),
+        ({"copy": b"\x01"}, "STORED_COPY_UNAVAILABLE"),
+    ):
+        change(book, tables.records, **values)
+        failure = settled(book, library, library.reverify(record["id"]))["failure"]
+        assert (failure["code"], failure["retryable"]) == (code, False)
+
+
+def test_only_the_last_of_five_attempts_settles_a_failure_that_may_pass(book, library, web):
+    status = entry("0") | {"statusListCredential": f"{web.url}/list"}
+    web.pages["/list"] = 503, {}, b""
+    busy = settled(
+        book,
+        library,
+        library.register(ISSUER.jwt(ISSUER.credential(credentialStatus=status)).encode()),
+    )
+    assert (busy["summary"], busy["checks"]["proof"], busy["failure"]["retryable"]) == (
+        "failed",
+        "pass",
+        True,
+    )
+    gone = settled(book, library, library.register(f"{web.url}/gone"))
+    assert (gone["failure"]["code"], gone["failure"]["retryable"]) == ("RETRIEVAL_FAILED", False)
+    assert [path for path, _ in web.seen] == ["/list"] * 5 + ["/gone"]
+
+
+def test_an_encrypted_source_waits_for_a_key_that_is_never_stored(book, library):
+    key, nonce = bytes(range(32)), bytes(12)
+    sealed = AESGCM(key).encrypt(nonce, JWT, None)
+    parts = {"iv": nonce, "cipherText": sealed[:-16], "tag": sealed[-16:]}
+    source = {name: base64.b64encode(part).decode() for name, part in parts.items()}
+    record = library.register(json.dumps({**source, "type": "aes-256-gcm"}).encode())
+    assert settled(book, library, record)["failure"]["code"] == "DECRYPTION_REQUIRED"
+    with pytest.raises(InvalidInput, match="does not open"):
+        library.reverify(record["id"], decryption_key="ab" * 32)
+    opened = settled(book, library, library.reverify(record["id"], decryption_key=key.hex()))
+    assert (opened["summary"], opened["checks"]["decryption"]) == ("verified", "pass")
+    assert key.hex() not in str([job.args for job in book.jobs.list()])
+
+
+def test_the_sweep_settles_only_what_is_an_hour_old(book, library):
+    old = library.register(JWT)
+    change(book, tables.generations, requested_at=ago(minutes=59))
+    for state in "pending", "failed":
+        book.broker.actors[jobs.SWEEP].send()
+        work(book, jobs.SWEEP)
+        assert library.get(old["id"])["verification"]["state"] == state
+        change(book, tables.generations, requested_at=ago(minutes=61))
+    work(book, jobs.VERIFY)
+    assert library.get(old["id"])["verification"]["failure"]["code"] == "VERIFICATION_UNAVAILABLE"
+
+
+def test_who_needs_the_encryption_key(book, library, monkeypatch):
+    def boots(key, lanes=None, environment="development"):
+        monkeypatch.setenv("DATA_ENCRYPTION_KEY", key)
+        monkeypatch.setenv("CUEBOOK_ENV", environment)
+        with closing(Cuebook()) as other:
+            install(other, optional=True)
+            other.lane("mail")
+            try:
+                return other.worker(lanes).start().stop()
+            except ConfigurationError as error:
+                return str(error)
+
+    assert boots("") is boots("0" * 64) is True
+    assert "is not set" in boots("", [jobs.VERIFY])
+    assert "64 hexadecimal" in boots("abc")
+    assert "placeholder" in boots("0123456789abcdef" * 4, environment="production")
+    library.register(JWT)
+    assert "is not set" in boots("")
+    assert "is not the key" in boots(KEYS["CUEBOOK_ISSUER_KEY"])
+    assert boots("", ["mail"]) is boots(KEYS["DATA_ENCRYPTION_KEY"]) is True
+
+
+def test_bad_settings_are_named(backend, monkeypatch):
+    for name, value in {
+        "LIBRARY_RECONCILE_PENDING_RUNS_CRON": "often",
+        "LIBRARY_RECONCILE_PENDING_RUNS_BATCH_SIZE": "10001",
+        "BATCH_JOB_CONCURRENCY": "0",
+        "BATCH_EXPIRY_SWEEP_MINUTES": "90",
+        "BATCH_RETENTION_DAYS": "1.5",
+        "MAX_BATCH_ITEMS": "-1",
+        "CACHE_MAX_ENTRIES": "many",
+        "RI_HTTP_USER_AGENT": "a\tb",
+    }.items():
+        monkeypatch.setenv(name, value)
+        with closing(Cuebook()) as book, pytest.raises(ConfigurationError, match=name):
+            install(book)
+        monkeypatch.setenv(name, " ")
