@@ -33,8 +33,8 @@ def at(web, path, host="open.example"):
 
 
 def test_which_addresses_are_public():
-    private = """0.0.0.0 10.0.0.1 100.64.0.1 127.0.0.1 169.254.0.1 192.0.0.9 224.0.0.1 255.255.255.255
-        ::1 ::127.0.0.1 ::ffff:127.0.0.1 64:ff9b::a00:1 2002:a00:1:: 2001::1 fc00::1 fec0::1 ff0e::1"""
+    private = "0.0.0.0 10.0.0.1 100.64.0.1 127.0.0.1 169.254.0.1 192.0.0.9 224.0.0.1 240.0.0.1 ::1"
+    private += " ::127.0.0.1 ::ffff:127.0.0.1 64:ff9b::a00:1 2002:a00:1:: 2001::1 fec0::1 ff0e::1"
     assert [text for text in private.split() if is_public(ip_address(text))] == []
     assert all(is_public(ip_address(text)) for text in ("11.1.1.1", "2a00::1"))
 

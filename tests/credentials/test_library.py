@@ -55,16 +55,6 @@ def test_a_source_is_fetched_once_sealed_and_compared_later(book, library, web):
     )
 
 
-def test_the_published_digest_of_compact_json():
-    envelope = {
-        "@context": ["https://www.w3.org/ns/credentials/v2"],
-        "type": "EnvelopedVerifiableCredential",
-    }
-    envelope["id"] = "data:application/vc+jwt,eyJhbGciOiJFUzI1NiJ9.eyJmb28iOiJiYXIifQ.sig"
-    digests = copies.digests_of(json.dumps(envelope, indent=2).encode())
-    assert "zQmRN1k4vAy4tDune9Fa164K2aBdG6ukeeH2vPZnTeQUWKQ" in digests
-
-
 def test_a_wrong_digest_is_bad_and_a_damaged_copy_is_no_conclusion(book, library):
     wrong = settled(book, library, record := library.register(JWT, digest=copies.digest_of(b"")))
     assert (wrong["summary"], wrong["checks"]["proof"]) == ("not_conformant", "pass")

@@ -3,6 +3,7 @@ import json
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from cuebook.actors.credentials.library import copies
 from cuebook.actors.credentials.verification.parsing import V1, V2
 from tests.credentials.signing import EXAMPLES, LIST, Issuer, check, entry, outcome
 
@@ -231,6 +232,16 @@ def test_what_is_not_a_credential_says_why(data, cause):
         "not_conformant",
         True,
     )
+
+
+def test_the_published_digest_of_compact_json():
+    envelope = {
+        "@context": ["https://www.w3.org/ns/credentials/v2"],
+        "type": "EnvelopedVerifiableCredential",
+    }
+    envelope["id"] = "data:application/vc+jwt,eyJhbGciOiJFUzI1NiJ9.eyJmb28iOiJiYXIifQ.sig"
+    digests = copies.digests_of(json.dumps(envelope, indent=2).encode())
+    assert "zQmRN1k4vAy4tDune9Fa164K2aBdG6ukeeH2vPZnTeQUWKQ" in digests
 
 
 def test_no_odd_value_in_any_field_stops_a_verification():

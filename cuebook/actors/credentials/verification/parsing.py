@@ -112,6 +112,10 @@ def read_json(data: bytes, most_values: int = MAX_VALUES) -> Any:
             break
     else:
         _refuse("it is nested too deeply")
+    try:
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except ValueError:
+        _refuse("it has half of a surrogate pair, or a number that is out of range")
     return value
 
 
