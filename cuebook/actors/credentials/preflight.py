@@ -1,7 +1,6 @@
 """A worker that serves the credential lanes must be able to open what is stored."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 import sqlalchemy as sa
 
@@ -31,9 +30,12 @@ def check_key(book: Cuebook, vault: Vault, until_used: bool, lanes: Sequence[str
     if until_used and serves_everything and not (vault.has_key or in_use or sealed):
         return
     vault.master()
+    other_key = False
     for data, *owner in sealed:
-        with suppress(Unreadable):
+        try:
             vault.open(data, "/".join(map(str, owner)))
             return
-    if sealed:
+        except Unreadable as error:
+            other_key |= error.retryable
+    if other_key:
         raise ConfigurationError(f"{KEY} is not the key with which the stored data was encrypted")

@@ -40,6 +40,7 @@ batches = sa.Table(
     sa.Column("digest", sa.Text, nullable=False),
     sa.Column("state", sa.Text, nullable=False),
     sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("size", sa.Integer, nullable=False),
     sa.Column("first_status_number", sa.BigInteger, nullable=False),
     sa.Column("counts", sa.JSON(none_as_null=True)),  # kept once the items are gone
     sa.Column("created_at", Moment, nullable=False, default=sa.func.now()),

@@ -23,6 +23,10 @@ from cuebook.providers.configure import public_url
 LIST_SIZE = 131_072
 STATUS_PATH = "/credentials/status/"
 
+_IN_LIST = revocations.c.number.between(sa.bindparam("first"), sa.bindparam("last"))
+_REVOKED = sa.select(revocations.c.number).where(_IN_LIST)
+_REVOKED_COUNT = sa.select(sa.func.count()).where(_IN_LIST)
+
 
 class Issuer:
     def __init__(self, book: Cuebook, signer: Signer | None) -> None:
@@ -62,15 +66,15 @@ class Issuer:
 
     def status_list(self, number: int) -> bytes:
         """Numbered from 1. It is signed again only when it has changed."""
-        first, n = (number - 1) * LIST_SIZE, revocations.c.number
+        first = (number - 1) * LIST_SIZE
+        span = {"first": first, "last": first + LIST_SIZE - 1}
         with self._book.transaction() as connection:
+            known = self._lists.get(number)
+            if known and known[0] == connection.scalar(_REVOKED_COUNT, span):
+                return known[1]
             if not 0 <= first < (connection.scalar(sa.select(counters.c.taken)) or 0):
                 raise NotFound("there is no such status list")
-            revoked = sa.select(n).where(n.between(first, first + LIST_SIZE - 1))
-            count = connection.scalar(revoked.with_only_columns(sa.func.count(n)))
-            if (known := self._lists.get(number)) and known[0] == count:
-                return known[1]
-            indexes = [each - first for each in connection.scalars(revoked)]
+            indexes = [each - first for each in connection.scalars(_REVOKED, span)]
         bits = bytearray(LIST_SIZE // 8)
         for index in indexes:
             bits[index // 8] |= 0x80 >> (index % 8)

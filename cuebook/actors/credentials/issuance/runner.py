@@ -31,6 +31,7 @@ from cuebook.actors.credentials.settings import JobSettings
 from cuebook.actors.credentials.tables import batches, items
 
 _SPARE, _LEAST_COST = 5, 2  # seconds
+_SHORT, _ITEM_MS = 20, 15
 
 i = items.c
 _ID = sa.bindparam("batch", type_=sa.Text)
@@ -38,10 +39,10 @@ _TOUCH = (
     batches.update()
     .where(batches.c.id == _ID, sa.or_(*(batches.c.state == state for state in UNSETTLED)))
     .values(state=BatchState.RUNNING, touched_at=sa.func.now())
-    .returning(batches.c.cancel_requested_at, batches.c.first_status_number)
+    .returning(*batches.c["cancel_requested_at", "first_status_number", "size"])
 )
 _NEXT = sa.select(i.position).where(i.batch_id == _ID, i.state == ItemState.QUEUED)
-_NEXT = _NEXT.where(i.retry_at.is_(None) | (i.retry_at <= sa.bindparam("now")))
+_NEXT = _NEXT.where(i.retry_at.is_(None) | (i.retry_at <= sa.func.now()))
 _TAKE = (
     items.update()
     .where(
@@ -97,15 +98,12 @@ class Runner:
             if (batch := connection.execute(_TOUCH, {"batch": batch_id}).first()) is None:
                 return None
             if last:
-                self._record(connection, last, cancelled=batch.cancel_requested_at is not None)
+                self._record(connection, batch, last)
             else:
                 lost = items.update().filter_by(batch_id=batch_id, state=ItemState.PROCESSING)
                 error = _error("OUTCOME_UNKNOWN", "its worker stopped while it was being issued")
                 connection.execute(lost.values(state=ItemState.OUTCOME_UNKNOWN, error=error))
-            moment = now(connection)
-            if go_on and (
-                item := connection.execute(_TAKE, {"batch": batch_id, "now": moment}).first()
-            ):
+            if go_on and (item := connection.execute(_TAKE, {"batch": batch_id}).first()):
                 return item, batch.first_status_number + item.position
             if states.settle_if_done(connection, batch_id, self.settings.retention_days):
                 return None
@@ -113,7 +111,7 @@ class Runner:
                 batch_id=batch_id, state=ItemState.QUEUED
             )
             due = connection.scalar(waiting) if go_on else None
-            return max((due - moment).total_seconds(), 0.0) if due else 0.0
+            return max((due - now(connection)).total_seconds(), 0.0) if due else 0.0
 
     def _issue(self, item: Row, status_number: int) -> Outcome:
         try:
@@ -142,10 +140,12 @@ class Runner:
         }
         return Outcome(item, ItemState.ISSUED, record=record)
 
-    def _record(self, connection: sa.Connection, outcome: Outcome, cancelled: bool) -> None:
+    def _record(self, connection: sa.Connection, batch: Row, outcome: Outcome) -> None:
         values: dict[str, Any] = {"state": outcome.state, "error": outcome.error}
         if outcome.record:
-            self.verifications.add_record(connection, **outcome.record)
+            # Verifying would halve the speed of a long batch, so it waits for about its end.
+            delay = max(batch.size - outcome.item.position - _SHORT, 0) * _ITEM_MS
+            self.verifications.add_record(connection, delay=delay, **outcome.record)
             values["credential_id"] = outcome.record["id"]
         elif outcome.state is ItemState.QUEUED:
             faults, rules = outcome.item.faults + 1, self.settings
@@ -154,7 +154,7 @@ class Runner:
             if faults >= rules.item_attempts:
                 error = _error("ITEM_ATTEMPTS_EXHAUSTED", values["error"]["message"])
                 values |= {"state": ItemState.FAILED, "error": error}
-            elif cancelled:
+            elif batch.cancel_requested_at:
                 values["state"] = ItemState.CANCELLED
         connection.execute(
             _WRITE, {"batch": outcome.item.batch_id, "at": outcome.item.position, **values}

@@ -68,7 +68,7 @@ class Batches:
             new = {"id": id, "key": key, "digest": digest, "state": BatchState.QUEUED, "version": 1}
             once = (
                 insert(connection, batches)
-                .values(first_status_number=0, **new)
+                .values(size=len(rows), first_status_number=0, **new)
                 .on_conflict_do_nothing()
             )
             connection.execute(once)

@@ -36,6 +36,13 @@ _KEPT_FOR_THE_WRITE = 10
 _NEEDS_A_KEY = "DECRYPTION_REQUIRED"
 
 g = generations.c
+_PENDING = (
+    g.record_id == sa.bindparam("record"),
+    g.generation == sa.bindparam("n"),
+    g.completed_at.is_(None),
+)
+_PENDING_RECORD = records.select().where(records.c.id == g.record_id, *_PENDING)
+_SETTLE = generations.update().where(*_PENDING).values(completed_at=sa.func.now())
 
 
 class Verifications:
@@ -61,13 +68,15 @@ class Verifications:
         except ConfigurationError as error:
             raise ConfigurationError(f"LIBRARY_RECONCILE_PENDING_RUNS_CRON: {error}") from None
 
-    def add_record(self, connection: sa.Connection, id: str, **values: object) -> None:
+    def add_record(self, connection: sa.Connection, id: str, delay: int = 0, **values: Any) -> None:
         connection.execute(records.insert(), {"id": id, "was_encrypted": False, **values})
-        self.request(connection, id, 1)
+        self.request(connection, id, 1, delay)
 
-    def request(self, connection: sa.Connection, record_id: str, generation: int) -> None:
+    def request(
+        self, connection: sa.Connection, record_id: str, generation: int, delay: int = 0
+    ) -> None:
         connection.execute(generations.insert(), {"record_id": record_id, "generation": generation})
-        self._actor.send_with_options(args=(record_id, generation), session=connection)
+        self._actor.send_with_options(args=(record_id, generation), delay=delay, session=connection)
 
     def fetch(self, url: str, seconds: float = math.inf) -> bytes:
         seconds = min(seconds, self.limits.source_seconds)
@@ -86,12 +95,9 @@ class Verifications:
         job = current_job()
         if not self._vault.has_key:
             raise Snooze(KEYLESS_WAIT)
-        pending = sa.exists().where(
-            g.record_id == record_id, g.generation == generation, g.completed_at.is_(None)
-        )
         with self._book.transaction() as connection:
             record = connection.execute(
-                records.select().filter_by(id=record_id).where(pending)
+                _PENDING_RECORD, {"record": record_id, "n": generation}
             ).first()
         if record is None:
             return
@@ -168,10 +174,7 @@ def _no_report(why: str) -> dict[str, Any]:
 
 
 def _settle(connection: sa.Connection, record_id: str, generation: int, envelope: object) -> None:
-    pending = generations.update().filter_by(
-        record_id=record_id, generation=generation, completed_at=None
-    )
-    connection.execute(pending.values(completed_at=sa.func.now()), {"envelope": envelope})
+    connection.execute(_SETTLE, {"record": record_id, "n": generation, "envelope": envelope})
 
 
 def _on_change(connection: sa.Connection, job: JobRecord) -> None:

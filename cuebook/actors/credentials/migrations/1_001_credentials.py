@@ -39,6 +39,7 @@ def upgrade() -> None:
         sa.Column("digest", sa.Text, nullable=False),
         sa.Column("state", sa.Text, nullable=False),
         sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("size", sa.Integer, nullable=False),
         sa.Column("first_status_number", sa.BigInteger, nullable=False),
         sa.Column("counts", sa.JSON(none_as_null=True)),
         sa.Column("created_at", MOMENT, nullable=False),
