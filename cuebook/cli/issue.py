@@ -1,10 +1,11 @@
 """`cuebook issue`."""
 
+import codecs
 import hashlib
 import json
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -72,13 +73,8 @@ def _read(file: Path) -> list[Any]:
     if file.stat().st_size > MAX_BYTES:
         raise InvalidInput(f"{file} is larger than {MAX_BYTES // 2**20} MiB")
     data = file.read_bytes()
-    lines = [line for line in data.splitlines() if line.strip()]
-    one_a_line = len(lines) > 1 and all(line.rstrip().endswith(b"}") for line in lines)
     try:
-        found = read_json(
-            b"[" + b",".join(lines).removeprefix(b"\xef\xbb\xbf") + b"]" if one_a_line else data,
-            _MOST_VALUES,
-        )
+        found = _parse(data)
     except Invalid as error:
         raise InvalidInput(f"{file}: {error}") from None
     if isinstance(found, dict):
@@ -86,6 +82,16 @@ def _read(file: Path) -> list[Any]:
     if not isinstance(found, list):
         raise InvalidInput(f"{file} holds neither a credential nor a list of them")
     return [e if isinstance(e, dict) and "credential" in e else {"credential": e} for e in found]
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return read_json(data, _MOST_VALUES)
+    except Invalid as error:
+        with suppress(Invalid):  # perhaps one on each line
+            lines = filter(bytes.strip, data.removeprefix(codecs.BOM_UTF8).splitlines())
+            return read_json(b"[" + b",".join(lines) + b"]", _MOST_VALUES)
+        raise error
 
 
 def _work(book: Cuebook, credentials: Credentials, batch: dict[str, Any]) -> dict[str, Any]:

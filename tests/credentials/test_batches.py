@@ -22,11 +22,12 @@ class Remote(KeySigner):
 
     def __init__(self, **troubles):
         super().__init__(KEYS["CUEBOOK_ISSUER_KEY"], "http://127.0.0.1:8000")
-        self.troubles, self.asked = troubles, []
+        self.troubles, self.asked, self.log = troubles, [], []
 
     def sign(self, credential):
         if name := credential["credentialSubject"].get("name"):
             self.asked.append(int(name.split()[1]))
+            self.log.append(credential)
             if waiting := self.troubles.get(f"n{self.asked[-1]}"):
                 if isinstance(trouble := waiting.pop(0), Exception):
                     raise trouble
@@ -40,7 +41,10 @@ def item_states(batch):
 
 def test_items_are_issued_in_order_and_verified_and_a_key_names_one_batch(book, open_package):
     package = open_package(signer := Remote(), MAX_BATCH_ITEMS=4)
-    given = [*requests(3), {"credential": {"name": "No subject"}}]
+    given = [
+        *requests(3),
+        {"credential": {"credentialSubject": {"a": 1}, "validUntil": "2020-01-01T00:00:00Z"}},
+    ]
     id = package.batches.submit(given, key="k")["id"]
     work(book)
     batch = package.batches.submit(given, key="k")
@@ -108,7 +112,9 @@ def test_a_fault_after_dispatch_waits_for_an_operator_and_then_expires(book, ope
             batches.resolve(id, index, **word | changed)
     assert batches.resolve(id, 0, evidence="e", dry_run=True, **word) == batch
     word["version"] = batches.resolve(id, 0, evidence="not in the signer's log", **word)["version"]
-    found = package.library.register(b"as the signer had it")["id"]
+    with pytest.raises(WrongState, match="credential-not-found"):
+        batches.resolve(id, 2, credential_id=package.library.register(b"other")["id"], **word)
+    found = package.library.register(KeySigner.sign(signer, signer.log[2]).encode())["id"]
     batch = batches.resolve(id, 2, credential_id=found, **word)
     assert (batch["state"], item_states(batch), signer.asked) == (
         "COMPLETED",

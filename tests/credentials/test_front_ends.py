@@ -82,7 +82,7 @@ def test_issuing_from_a_file_as_people_save_it(book, open_package, cli, tmp_path
     file, plain = tmp_path / "items.json", [each["credential"] for each in requests(2)]
     lines = "\r\n".join(map(json.dumps, plain))
     batches = set()
-    for text in json.dumps(plain, indent=2), f"\ufeff{lines}\r\n\r\n":
+    for text in json.dumps({"items": plain})[:-1] + "\n}", f"\ufeff{lines}\r\n\r\n":
         file.write_text(text, encoding="utf-8")
         batches.add((batch := cli(f"issue {file} --run --json --out {tmp_path}"))["id"])
     assert (len(batches), batch["counts"]["issued"], cli("credentials batch --json")) == (1, 2, [])

@@ -4,6 +4,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from cuebook.actors.credentials.library import copies
+from cuebook.actors.credentials.verification.canonical import canonical
 from cuebook.actors.credentials.verification.parsing import V1, V2
 from tests.credentials.signing import EXAMPLES, LIST, Issuer, check, entry, outcome
 
@@ -46,6 +47,50 @@ def test_a_signed_field_cannot_be_hidden_under_its_full_name():
     }
     signed["https://www.w3.org/2018/credentials#validUntil"] = date
     assert outcome(check(signed), "proof") == ("fail", "bad_form")
+
+
+def test_a_status_entry_cannot_be_swapped_for_a_decoy():
+    revoked, clear = (entry(index) | {"id": f"{LIST}#{index}"} for index in "01")
+    signed, web = (
+        ED.prove(ED.credential(credentialStatus=[revoked, clear]), "eddsa-rdfc-2022"),
+        {LIST: ED.status_list(b"\x80")},
+    )
+    assert (check(signed, web)["checks"]["proof"], outcome(check(signed, web), "status")) == (
+        "pass",
+        ("fail", "revoked"),
+    )
+    signed |= {
+        "credentialStatus": [clear, clear],
+        "https://www.w3.org/2018/credentials#credentialStatus": revoked,
+    }
+    assert outcome(check(signed, web), "proof") == ("fail", "bad_form")
+
+
+def test_additions_that_the_graph_would_not_show_fail_the_proof():
+    signed = ED.prove(ED.credential(), "eddsa-rdfc-2022")
+    aliased = {"@context": {"registeredName": "@index"}, "registeredName": "Forged"}
+    for added in (
+        aliased,
+        {"@language": "x"},
+        {"@included": [{"id": "urn:x:1"}]},
+        {"@grade": 1},
+        {"description": "\b"},
+    ):
+        changed = signed | {"credentialSubject": signed["credentialSubject"] | added}
+        assert check(changed)["checks"]["proof"] == "fail", added
+
+
+def test_control_characters_are_escaped_as_rdfc_says():
+    literal = {
+        "type": "literal",
+        "value": "\b\f\x01\t",
+        "datatype": "http://www.w3.org/2001/XMLSchema#string",
+    }
+    iri = {"type": "IRI", "value": "urn:x"}
+    quads = canonical(
+        {"@default": [{"subject": iri, "predicate": iri, "object": literal}]}, "sha256"
+    )
+    assert quads == b'<urn:x> <urn:x> "\\b\\f\\u0001\\t" .\n'
 
 
 @pytest.mark.parametrize("issuer", [ED, P256, P384])
@@ -147,6 +192,7 @@ def test_a_list_that_is_not_acceptable_decides_nothing():
         ({"validFrom": "2030-01-01T00:00:00.001Z"}, ("fail", "not_yet_valid")),
         ({"validUntil": "2031-01-01T00:00:00"}, ("fail", "bad_date")),
         ({"validUntil": "2031-02-30T00:00:00Z"}, ("fail", "bad_date")),
+        ({"nbf": 4 * 10**9}, ("fail", "not_yet_valid")),
         ({"validUntil": None}, ("fail", "bad_date")),
     ],
 )
@@ -204,7 +250,10 @@ def test_a_credentials_own_schema_may_refer_to_others_but_not_run_for_ever():
 def test_a_graph_that_would_blow_up_gets_no_conclusion():
     proof = ED.prove(ED.credential(), "eddsa-rdfc-2022")["proof"]
     clique = [{"id": f"_:n{n}", "knows": [{"id": f"_:n{m}"} for m in range(12)]} for n in range(12)]
-    for subject in clique, {"many": list(range(2000))}, [{"a": n} for n in range(3000)]:
+    long = {"@context": {"p": f"urn:{'x' * 300_000}#"}, **{f"p:{n}": n for n in range(1000)}}
+    scoped = {"T": {"@id": "urn:t", "@context": {f"t{n}": f"urn:t:{n}" for n in range(2000)}}}
+    slow = {"@context": scoped, "all": [{"type": "T", "id": f"urn:n:{n}"} for n in range(700)]}
+    for subject in long, slow, clique, {"many": list(range(2000))}, [{"a": n} for n in range(3000)]:
         graph = ED.credential(
             **{"@context": [V2, EXAMPLES]}, credentialSubject=subject, proof=proof
         )

@@ -116,6 +116,11 @@ def compose(issuer: Issuer, given: Json, status_number: int) -> Json:
         raise InvalidInput(f"it already has {reserved[0]}")
     if (contexts := as_list(given.get("@context", V2)))[:1] != [V2]:
         raise InvalidInput(f"its first @context must be {V2}")
+    given = {"validFrom": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", **given}
+    if not all(
+        isinstance(name, str) for name in (given.get("id", ""), *as_list(given.get("type")))
+    ):
+        raise InvalidInput("its id and its types must be text")
     try:
         dates = [
             read_stamp(name, given[name]) for name in ("validFrom", "validUntil") if name in given
@@ -123,7 +128,7 @@ def compose(issuer: Issuer, given: Json, status_number: int) -> Json:
     except Invalid as error:
         raise InvalidInput(str(error)) from None
     if dates != sorted(dates):
-        raise InvalidInput("its validUntil is before its validFrom")
+        raise InvalidInput("its validUntil is before its validFrom, which by default is now")
     types, about = as_list(given.get("type")), given.get("issuer")
     page, index = divmod(status_number, LIST_SIZE)
     url = f"{issuer.url}{STATUS_PATH}{page + 1}"
@@ -134,7 +139,6 @@ def compose(issuer: Issuer, given: Json, status_number: int) -> Json:
     }
     return {
         "id": f"urn:uuid:{uuid.uuid4()}",
-        "validFrom": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         **given,
         "@context": contexts,
         "type": types if "VerifiableCredential" in types else ["VerifiableCredential", *types],

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import sqlalchemy as sa
@@ -12,9 +13,12 @@ from cuebook.actors.common.checks import NotFound
 from cuebook.actors.common.sql import Row, now
 from cuebook.actors.credentials.encryption import Vault
 from cuebook.actors.credentials.issuance import states
-from cuebook.actors.credentials.issuance.issuer import LIST_SIZE, revoke_number
+from cuebook.actors.credentials.issuance.issuer import LIST_SIZE, STATUS_PATH, revoke_number
 from cuebook.actors.credentials.issuance.states import UNSETTLED, ItemState
 from cuebook.actors.credentials.tables import items, records
+from cuebook.actors.credentials.verification.findings import Invalid
+from cuebook.actors.credentials.verification.parsing import parse
+from cuebook.providers.fields import part
 
 logger = logging.getLogger("cuebook.credentials")
 
@@ -38,6 +42,7 @@ def inspect(
 
 def resolve(
     connection: sa.Connection,
+    vault: Vault,
     batch_id: str,
     index: int,
     version: int,
@@ -63,7 +68,7 @@ def resolve(
     if credential_id:
         theirs = records.select().filter_by(id=checks.name("the credential's ID", credential_id))
         record = connection.execute(theirs).first()
-        if record is None or record.status_number not in (None, number):
+        if record is None or not _has_entry(vault, record, number):
             _refuse("credential-not-found", "the library has no such record of this item")
     if dry_run:
         return
@@ -84,6 +89,15 @@ def resolve(
     connection.execute(
         ours.values(resolution={**said, "at": now(connection).isoformat()}, **values)
     )
+
+
+def _has_entry(vault: Vault, record: Row, number: int) -> bool:
+    page, index = divmod(number, LIST_SIZE)
+    with suppress(Invalid):
+        if record.copy and record.status_number in (None, number):
+            entry = part(parse(vault.open(record.copy, record.id)).claims, "credentialStatus")
+            return str(entry.get("id")).endswith(f"{STATUS_PATH}{page + 1}#{index}")
+    return False
 
 
 def _item(connection: sa.Connection, batch: Row, index: int) -> Row:

@@ -144,7 +144,9 @@ class Batches:
         """Say that an unknown item was issued, or give evidence that it failed. It never issues."""
         with self._book.transaction() as connection:
             said = {"by": by, "reason": reason, "evidence": evidence}
-            resolution.resolve(connection, batch_id, index, version, credential_id, said, dry_run)
+            resolution.resolve(
+                connection, self._vault, batch_id, index, version, credential_id, said, dry_run
+            )
             if not dry_run:
                 states.settle_if_done(connection, batch_id, self._settings.retention_days)
             return self.get(batch_id)

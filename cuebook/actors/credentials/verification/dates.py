@@ -21,6 +21,10 @@ def check_window(credential: Credential, at: datetime) -> None:
         raise Invalid("not_yet_valid", f"it is valid only from {claims[start]}")
     if end in claims and at > read_stamp(end, claims[end]):
         raise Invalid("expired", f"it expired at {claims[end]}")
+    if (not_before := as_date(credential.payload.get("nbf"))) and at < read_stamp(
+        "nbf", not_before
+    ):
+        raise Invalid("not_yet_valid", f"its signature is valid only from {not_before}")
     proofs = [each for each in as_list(claims.get("proof")) if isinstance(each, dict)]
     for expiry in as_date(credential.payload.get("exp")), *(each.get("expires") for each in proofs):
         if expiry and at > read_stamp("its proof's expiry", expiry):

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-import re
 from functools import partial
 
 import rfc8785
 
 from cuebook.actors.credentials.verification import linked_data
+from cuebook.actors.credentials.verification.canonical import canonical
 from cuebook.actors.credentials.verification.documents import Sources
 from cuebook.actors.credentials.verification.findings import (
     Finding,
@@ -18,6 +18,7 @@ from cuebook.actors.credentials.verification.findings import (
 )
 from cuebook.actors.credentials.verification.keys import assertion_methods, from_multibase
 from cuebook.actors.credentials.verification.parsing import V1, V2, Json, as_list
+from cuebook.actors.credentials.verification.signed_view import check_shown_is_signed
 
 MAX_PROOFS = 10
 
@@ -25,8 +26,6 @@ _SUITES = {
     **dict.fromkeys(("eddsa-rdfc-2022", "eddsa-jcs-2022", "Ed25519Signature2020"), ("EdDSA",)),
     **dict.fromkeys(("ecdsa-rdfc-2019", "ecdsa-jcs-2019"), ("ES256", "ES384")),
 }
-_VOCABULARY = "https://www.w3.org/2018/credentials#"
-_DATES = ("validFrom", "validUntil", "issuanceDate", "expirationDate")
 
 
 def check_proofs(claims: Json, issuer: str, sources: Sources) -> Finding:
@@ -78,8 +77,6 @@ def _check_proof(claims: Json, proof: Json, sources: Sources) -> None:
     )
     signed = b"".join(hashlib.new(hash_name, part).digest() for part in parts)
     if not method.verifies(algorithm, signature, signed):
-        if "jcs" not in suite and re.search(rb"\\[bfu]", parts[1].replace(b"\\\\", b"")):
-            raise Undecided("unsupported", "control characters in it may be put in another order")
         raise Invalid("bad_signature", "the signature does not match")
 
 
@@ -100,28 +97,5 @@ def _jcs(options: Json, document: Json) -> list[bytes]:
 def _rdfc(options: Json, document: Json, hash_name: str, sources: Sources) -> list[bytes]:
     of_proof = linked_data.to_dataset({**options, "@context": document["@context"]}, sources)
     of_document = linked_data.to_dataset(document, sources)
-    _refuse_respelling(document, of_document["@default"])
-    return [linked_data.canonical(each, hash_name) for each in (of_proof, of_document)]
-
-
-def _refuse_respelling(document: Json, quads: list[Json]) -> None:
-    """Under its full name a status entry is just as signed, but the other checks would miss it."""
-    issued = {
-        q["subject"]["value"] for q in quads if q["predicate"]["value"] == _VOCABULARY + "issuer"
-    }
-    nested = {quad["object"]["value"] for quad in quads}
-    roots = issued & {document["id"]} if "id" in document else issued - nested
-    for term in "credentialStatus", "issuer", *_DATES:
-        signed = [
-            quad["object"]["value"]
-            for quad in quads
-            if quad["subject"]["value"] in roots
-            and quad["predicate"]["value"] == _VOCABULARY + term
-        ]
-        shown = as_list(document.get(term))
-        if (
-            len(roots) != 1
-            or len(signed) > len(shown)
-            or (term in _DATES and signed and signed != shown)
-        ):
-            raise Invalid("bad_form", f"its {term} is not where it was signed")
+    check_shown_is_signed(document, of_document["@default"])
+    return [canonical(each, hash_name) for each in (of_proof, of_document)]

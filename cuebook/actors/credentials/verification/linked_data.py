@@ -1,7 +1,6 @@
-"""Canonical N-Quads by PyLD, with the safe mode and the limits that it lacks."""
+"""A JSON-LD document's quads by PyLD, with the safe mode and the limits that it lacks."""
 
 import copy
-import hashlib
 import re
 import threading
 import time
@@ -10,17 +9,19 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from cachetools import LRUCache
-from pyld import canon, jsonld
+from pyld import jsonld
 from pyld.context_resolver import ContextResolver
 
 from cuebook.actors.credentials.verification.documents import Sources
 from cuebook.actors.credentials.verification.findings import Invalid, Undecided
 from cuebook.actors.credentials.verification.parsing import Json, as_list
 
-MAX_VALUES, MAX_REPEATS, MAX_CONTEXTS, MAX_LOOKALIKES, CPU_SECONDS = 5000, 1000, 20, 6, 3
+MAX_VALUES, MAX_REPEATS, MAX_CONTEXTS, CPU_SECONDS = 5000, 1000, 20, 3
+MAX_EXPANDED = 20_000_000  # characters of names, which a long prefix multiplies
 
-CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")  # PyLD does not escape these
 _ABSOLUTE = re.compile(r"_:|[A-Za-z][A-Za-z0-9+.-]*:[^\s<>]*$")
+
+_OF_VALUES, _OF_NODES = ("@value", "@type", "@language"), ("@id", "@type", "@graph", "@list")
 
 _lock = threading.Lock()  # PyLD's own caches have none
 _processed: LRUCache[str, Any] = LRUCache(20)  # by content, so no copy can be stale
@@ -32,18 +33,30 @@ class _Missing(Exception):
     """Contexts are fetched outside the lock, so that a slow host holds nobody else up."""
 
 
+class _Processor(jsonld.JsonLdProcessor):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__(on_property_dropped=_unsigned)
+        self._give_up, self._room = time.thread_time() + CPU_SECONDS, MAX_EXPANDED
+
+    def _expand_iri(self, *arguments: Any, **options: Any) -> Any:
+        """Every term of a context and every name in the document passes through here."""
+        expanded = super()._expand_iri(*arguments, **options)
+        self._room -= len(expanded) if isinstance(expanded, str) else 0
+        if self._room < 0 or time.thread_time() > self._give_up:
+            _too_complex("it takes too much work to expand")
+        return expanded
+
+
 def to_dataset(document: Json, sources: Sources) -> Dataset:
     """Refuses whatever would be left out of the quads, since no signature could cover that."""
-    values = list(_walk(document))
-    if len(values) > MAX_VALUES:
+    if sum(1 for _ in _walk(document)) > MAX_VALUES:
         _too_complex(f"it has more than {MAX_VALUES:,} values")
-    if any(isinstance(value, dict) and "@index" in value for value in values):
-        _unsigned("@index")
+    processor = _Processor()
     contexts: dict[str, Json] = {}
     while len(contexts) <= MAX_CONTEXTS:
         try:
             with _lock:
-                return _convert(document, contexts)
+                return _convert(processor, document, contexts)
         except Exception as error:
             cause: BaseException | None = error
             while cause and not isinstance(cause, _Missing | Invalid | Undecided):
@@ -58,7 +71,7 @@ def to_dataset(document: Json, sources: Sources) -> Dataset:
     raise Undecided("too_complex", f"it needs more than {MAX_CONTEXTS} contexts")
 
 
-def _convert(document: Json, contexts: dict[str, Json]) -> Dataset:
+def _convert(processor: _Processor, document: Json, contexts: dict[str, Json]) -> Dataset:
     def load(url: str, options: object = None) -> Json:
         if url not in contexts:
             raise _Missing(url)
@@ -66,7 +79,7 @@ def _convert(document: Json, contexts: dict[str, Json]) -> Dataset:
 
     resolver = ContextResolver(_processed, load, MAX_CONTEXTS)
     options = {"base": None, "documentLoader": load, "contextResolver": resolver}
-    expanded = jsonld.expand(document, options, on_property_dropped=_unsigned)
+    expanded = processor.expand(document, options)
     repeats: Counter[object] = Counter()
     for node in _walk(expanded):
         if isinstance(node, dict):
@@ -75,37 +88,16 @@ def _convert(document: Json, contexts: dict[str, Json]) -> Dataset:
                 if not (name.startswith("@") or _ABSOLUTE.match(name)):
                     _unsigned(name)
             for name, value in node.items():
-                if name.startswith("_:"):
+                if name == "@direction":
+                    raise Undecided("unsupported", "the direction of its text is not supported")
+                signed = _OF_VALUES if "@value" in node else _OF_NODES
+                if name.startswith("_:") or (name.startswith("@") and name not in signed):
                     _unsigned(name)
                 repeats[node.get("@id", id(node)), name] += len(as_list(value))
     if max(repeats.values(), default=0) > MAX_REPEATS:  # PyLD compares each with all the others
         _too_complex(f"a property has more than {MAX_REPEATS:,} values")
-    dataset: Dataset = jsonld.to_rdf(expanded, options)
+    dataset: Dataset = processor.to_rdf(expanded, options)
     return dataset
-
-
-def canonical(dataset: Dataset, hash_name: str) -> bytes:
-    quads = _Canonicalizer(hash_name).main(dataset, {"format": "application/n-quads"})
-    named = {"\b": r"\b", "\f": r"\f"}
-    escaped = CONTROL.sub(lambda c: named.get(c[0], f"\\u{ord(c[0]):04X}"), quads)
-    return escaped.encode(errors="surrogatepass")
-
-
-class _Canonicalizer(canon.URDNA2015):  # type: ignore[misc]
-    def __init__(self, hash_name: str) -> None:
-        super().__init__()
-        self._hash_name, self._give_up = hash_name, time.thread_time() + CPU_SECONDS
-
-    def create_hash(self) -> Any:
-        if time.thread_time() > self._give_up:
-            _too_complex("its graph takes too long to put in order")
-        return hashlib.new(self._hash_name)
-
-    def create_hash_to_related(self, id_: str, issuer: Any) -> Any:
-        related = super().create_hash_to_related(id_, issuer)
-        if any(len(nodes) > MAX_LOOKALIKES for nodes in related.values()):  # each order is tried
-            _too_complex("too many of its blank nodes look alike")
-        return related
 
 
 def _walk(value: object) -> Iterator[object]:
@@ -117,7 +109,8 @@ def _walk(value: object) -> Iterator[object]:
 
 
 def _unsigned(name: object) -> NoReturn:
-    raise Invalid("unsigned_field", f"no context defines {str(name)[:100]!r}, so it is not signed")
+    what = "one of its fields" if name is None else repr(str(name)[:100])
+    raise Invalid("unsigned_field", f"{what} has no place in its graph, so it is not signed")
 
 
 def _too_complex(why: str) -> NoReturn:

@@ -57,6 +57,8 @@ def parse(data: bytes) -> Credential:
 def _checked(credential: Credential) -> Credential:
     if "VerifiableCredential" not in as_list(credential.claims.get("type")):
         _refuse("its type is not VerifiableCredential")
+    if "credentialSubject" not in credential.claims:
+        _refuse("it has no credentialSubject")
     return credential
 
 
