@@ -1,13 +1,16 @@
 """Each test gets a database and a Redis namespace of its own, on private servers."""
 
 import os
+import shutil
 import uuid
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 
 import pytest
 
 from cuebook import Cuebook
+from cuebook.actors import commerce, credentials
 from tests.support.servers import Postgres, Redis
 
 
@@ -43,13 +46,40 @@ def redis_server():
         yield server
 
 
+@pytest.fixture(scope="session")
+def migrated(request, tmp_path_factory):
+    """Gives a database to copy, which is far quicker than migrating one for each test."""
+
+    @cache
+    def migrated(server, with_packages):
+        url = (
+            server.create_database()
+            if server
+            else f"sqlite:///{tmp_path_factory.mktemp('like')}/db"
+        )
+        with closing(Cuebook(url, "")) as book:
+            for package in (commerce, credentials) if with_packages else ():
+                package.install(book)
+            book.migrate()
+        return url
+
+    return migrated
+
+
 @pytest.fixture(params=["sqlite", "postgres", "postgres+redis"])
-def backend(request, tmp_path, monkeypatch):
+def backend(request, migrated, tmp_path, monkeypatch):
     """Narrow it with `tests.support.backends.only`."""
     environment = {"CUEBOOK_DATABASE_URL": f"sqlite:///{tmp_path}/ledger.db"}
-    if "postgres" in request.param:
-        server = request.getfixturevalue("postgres")
-        environment["CUEBOOK_DATABASE_URL"] = server.create_database()
+    server = request.getfixturevalue("postgres") if "postgres" in request.param else None
+    like = None
+    if {"book", "site"} & set(request.fixturenames):
+        like = migrated(
+            server, request.path.parent.name not in ("engine", "operations", "processes")
+        )
+    if server:
+        environment["CUEBOOK_DATABASE_URL"] = server.create_database(*filter(None, [like]))
+    elif like:
+        shutil.copy(like.removeprefix("sqlite:///"), tmp_path / "ledger.db")
     if "redis" in request.param:
         environment["CUEBOOK_REDIS_URL"] = request.getfixturevalue("redis_server").url
         environment["CUEBOOK_NAMESPACE"] = uuid.uuid4().hex
@@ -63,7 +93,6 @@ def backend(request, tmp_path, monkeypatch):
 @pytest.fixture
 def book(backend):
     with closing(Cuebook()) as book:
-        book.migrate()
         yield book
 
 

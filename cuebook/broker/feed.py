@@ -1,7 +1,8 @@
 """Claims a lane's next jobs, and only as many as can start now."""
 
+import itertools
 import logging
-import random
+import secrets
 import time
 from functools import partial
 from typing import TYPE_CHECKING
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 UNSTARTED = Ending(Outcome.INTERRUPTED, started=False)
 
 _NAP = 0.25  # how soon a paused, throttled or failing lane looks again
-_random = random.SystemRandom()
 
 
 class Feed:
@@ -36,6 +36,7 @@ class Feed:
         self._throttled: tuple[Rate | None, float] = None, 0
         self._unanswered: tuple[claims.ClaimRequest, int] | None = None
         self._failing = False
+        self._tokens = itertools.count(secrets.randbits(62))
 
     def fetch(self, timeout: float) -> list[Attempt]:
         shift = self._shift
@@ -84,7 +85,7 @@ class Feed:
                 actors=shift.ledger.catalog.actors,
                 worker=shift.name,
                 lease_ms=milliseconds(lane.lease),
-                token=_random.getrandbits(63),
+                token=next(self._tokens),
             )
             began = time.monotonic()
             try:

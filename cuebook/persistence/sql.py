@@ -57,9 +57,16 @@ class Statement:
 
     def __init__(self, spell: Callable[[Dialect], str]) -> None:
         self._text = {name: sa.text(spell(dialect)) for name, dialect in _DIALECTS.items()}
+        self._for_driver: dict[str, str] = {}
 
     def __call__(self, connection: sa.Connection, /, **values: object) -> Sequence[Any]:
-        result = connection.execute(self._text[connection.dialect.name], values)
+        dialect = connection.dialect
+        if (text := self._for_driver.get(dialect.name)) is None:
+            # sqlite3 takes named parameters as they are written.
+            given = self._text[dialect.name]
+            text = given.text if dialect.name == "sqlite" else str(given.compile(dialect=dialect))
+            self._for_driver[dialect.name] = text
+        result = connection.exec_driver_sql(text, values)
         return result.all() if result.returns_rows else ()
 
 

@@ -25,7 +25,6 @@ class Business:
     def __init__(self, book, sandbox, **options):
         self.book, self.sandbox = book, sandbox
         vars(self).update(vars(commerce.install(book, **options)))
-        book.migrate()
         self.store.set_stock("router", 5)
 
     def order(self, gateway="moyasar", items=None):

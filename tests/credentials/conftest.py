@@ -19,9 +19,7 @@ def open_package(book, monkeypatch):
         for name, value in settings.items():
             monkeypatch.setenv(name, str(value))
         book.settings = type(book.settings)()
-        package = install(book, signer=signer)
-        book.migrate()
-        return package
+        return install(book, signer=signer)
 
     return open_package
 

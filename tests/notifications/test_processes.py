@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from cuebook.actors import commerce, credentials
 from cuebook.actors.notifications import Recipient
 from tests.notifications.support import Host, environment, run, running
 from tests.support.backends import only
@@ -24,14 +23,6 @@ from cuebook.actors.notifications import channels
 channels.LEASE = 2
 from cuebook.app import book
 """
-
-
-def migrated_for_the_ready_app(book):
-    host = Host(book)
-    commerce.install(book)
-    credentials.install(book)
-    book.migrate()
-    return host
 
 
 def test_the_demo(tmp_path):
@@ -53,11 +44,12 @@ def test_the_example_in_the_docs(tmp_path):
 
 
 @only("postgres+redis")
-def test_notify_and_the_stock_dramatiq_command(backend, book, sandbox, tmp_path):
+def test_notify_and_the_stock_dramatiq_command(backend, postgres, book, sandbox, tmp_path):
     where = {"env": environment(backend.environment, sandbox.environment()), "cwd": tmp_path}
-    unmigrated = run(*NOTIFY, *TEXT, **where)
+    empty = where["env"] | {"CUEBOOK_DATABASE_URL": postgres.create_database()}
+    unmigrated = run(*NOTIFY, *TEXT, env=empty, cwd=tmp_path)
     assert (unmigrated.returncode, "cuebook migrate" in unmigrated.stderr) == (1, True)
-    host = migrated_for_the_ready_app(book)
+    host = Host(book)
     host.notifications.opt_out("email", Recipient("lina@example.com"))
     sandbox.fail("smtp", "refuse", to="omar@example.com")
 
@@ -83,7 +75,7 @@ def test_a_worker_killed_on_the_last_attempt_leaves_failed_terminal(
     one_attempt = {"CUEBOOK_LANE_NOTIFICATION_EMAIL_ATTEMPTS": "1"}
     env = environment(backend.environment, sandbox.environment(), one_attempt)
     worker = ("-m", "cuebook", "worker", "short_lease")
-    host = migrated_for_the_ready_app(book)
+    host = Host(book)
     stored = host.notify()
     sandbox.fail("smtp", "hang")
 

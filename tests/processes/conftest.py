@@ -104,5 +104,4 @@ class Site:
 @pytest.fixture
 def site(backend, tmp_path):
     with contextlib.closing(Site(tmp_path)) as site:
-        site.book.migrate()
         yield site

@@ -100,17 +100,17 @@ class Postgres(_Server):
         if as_root:
             self._leave_root()
 
-    def create_database(self) -> str:
+    def create_database(self, like: str = "/template1") -> str:
         name = f"test_{uuid.uuid4().hex}"
-        self._administer("CREATE DATABASE {}", name)
+        self._administer("CREATE DATABASE {} TEMPLATE {}", name, like.rpartition("/")[2])
         return f"{self.url.rpartition('/')[0]}/{name}"
 
     def drop_database(self, url: str) -> None:
         self._administer("DROP DATABASE IF EXISTS {} WITH (FORCE)", url.rpartition("/")[2])
 
-    def _administer(self, statement: str, database: str) -> None:
+    def _administer(self, statement: str, *databases: str) -> None:
         with psycopg.connect(self.url, autocommit=True) as connection:
-            connection.execute(sql.SQL(statement).format(sql.Identifier(database)))
+            connection.execute(sql.SQL(statement).format(*map(sql.Identifier, databases)))
 
     def _leave_root(self) -> None:
         """PostgreSQL refuses to run as root."""
