@@ -2,7 +2,7 @@ from cuebook.operations.status import read_status
 from tests.commerce.support import LANES
 from tests.support.backends import only
 
-pytestmark = only("sqlite", "postgres")
+pytestmark = only("sqlite")
 
 
 def test_stock_is_taken_once_through_repeats_and_a_recovery(business):

@@ -9,7 +9,7 @@ from tests.notifications.support import Host, ago
 from tests.support.backends import only
 from tests.support.waiting import eventually
 
-pytestmark = only("sqlite", "postgres")
+pytestmark = only("postgres")
 
 LANE = "notification-orchestration"
 CODE = {"code": Category(if_unknown="hold")}

@@ -9,6 +9,7 @@ from cuebook import NotSent, Permanent, current_job
 from cuebook.actors.notifications import Account, Category, Content, Recipient, courier, tables
 from cuebook.providers.messages import OptedOut, SendUnknown
 from tests.notifications.support import OMAR, SARA, Host
+from tests.support.backends import only
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
@@ -21,6 +22,7 @@ def set_status(book, status):
         connection.execute(tables.deliveries.update().values(status=status))
 
 
+@only("sqlite", "postgres")
 def test_a_delivery_is_sent_once_even_after_its_job_is_gone(book):
     host = Host(book)
     stored = host.notify(key="launch")
@@ -37,6 +39,7 @@ def test_a_delivery_is_sent_once_even_after_its_job_is_gone(book):
     ]
 
 
+@only("sqlite", "postgres")
 def test_each_failed_attempt_is_recorded_and_an_unknown_send_is_repeated(book):
     seen = []
 
@@ -64,6 +67,7 @@ def test_running_out_of_attempts_is_terminal(sqlite_book, channel, address, atte
     assert failed.attempts == len(host.calls) == attempts
 
 
+@only("sqlite", "postgres")
 def test_an_operators_retry_reopens_a_failed_delivery(book):
     host = Host(book, Permanent("no such mailbox"))
     stored = host.notify()
@@ -74,6 +78,7 @@ def test_an_operators_retry_reopens_a_failed_delivery(book):
     assert (host.work(stored)[0].status, len(host.calls)) == ("sent", 2)
 
 
+@only("sqlite", "postgres")
 def test_nothing_else_reopens_a_failed_delivery_even_after_an_earlier_retry(book):
     host = Host(book, Permanent("no"), Permanent("still no"))
     stored = host.notify(key="launch")
@@ -102,6 +107,7 @@ def test_a_retry_reopens_no_other_settled_delivery(sqlite_book, status):
     assert (host.work(stored)[0].status, len(host.calls)) == (status, 1)
 
 
+@only("sqlite", "postgres")
 def test_a_single_add_revives_a_failed_job_and_a_bulk_add_does_not(book):
     host = Host(book, Permanent("no"))
     stored = host.notify()
@@ -132,6 +138,7 @@ def test_cancelling_and_retrying_the_job_move_the_delivery(sqlite_book):
     assert host.work(stored)[0].status == "sent"
 
 
+@only("sqlite", "postgres")
 def test_a_category_can_hold_an_unknown_send(book):
     host = Host(book, SendUnknown("cut off"), **HOLD)
     stored = host.notify()
@@ -152,6 +159,7 @@ def test_a_send_that_overruns_its_deadline_is_recorded_when_it_returns(sqlite_bo
         eventually(lambda: host.deliveries(stored)[0].status == "sent")
 
 
+@only("sqlite", "postgres")
 def test_gates_are_read_when_the_message_is_sent(book):
     host = Host(book)
     people = {name: Recipient(account=name) for name in ("gone", "moved", "none", "out", "who")}
@@ -191,6 +199,7 @@ def test_an_opt_out_with_the_provider_suppresses(sqlite_book):
     assert (delivery.status, delivery.error) == ("suppressed", "opted_out")
 
 
+@only("sqlite", "postgres")
 def test_a_delivery_settled_during_rendering_is_not_sent(book):
     def render(draft, locale):
         set_status(book, "delivered")
@@ -256,6 +265,7 @@ def test_no_address_or_text_stays_in_memory_after_a_send(sqlite_book, request):
         assert not is_kept("For", "getme")
 
 
+@only("sqlite", "postgres")
 def test_an_actor_can_notify_inside_its_own_transaction(book):
     host = Host(book)
     stored = []

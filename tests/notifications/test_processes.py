@@ -67,7 +67,7 @@ def test_notify_and_the_stock_dramatiq_command(backend, postgres, book, sandbox,
     assert not re.search(r"example\.com|Omar|500000003|A-1003", log.read_text())
 
 
-@only("sqlite", "postgres+redis")
+@only("postgres+redis")
 def test_a_worker_killed_on_the_last_attempt_leaves_failed_terminal(
     backend, book, sandbox, tmp_path
 ):

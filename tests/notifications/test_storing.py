@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from cuebook import ConfigurationError, InvalidInput
 from cuebook.actors.notifications import InvalidRecipients, Recipient, Status, install, tables
 from tests.notifications.support import OMAR, SARA, Host
+from tests.support.backends import only
 
 
 def rows(book, table):
@@ -18,6 +19,7 @@ def rows(book, table):
         return connection.execute(table.select()).all()
 
 
+@only("sqlite", "postgres")
 def test_the_migrations_make_the_declared_tables(book):
     Host(book)
     ours = {"include_name": lambda name, kind, _: kind != "table" or name in tables.metadata.tables}
@@ -38,6 +40,7 @@ def test_a_job_carries_only_its_deliverys_id(sqlite_book):
     assert email.args == [email.key] == [normal.delivery_ids[0]]
 
 
+@only("sqlite", "postgres")
 def test_rows_and_jobs_share_the_callers_transaction(book):
     host = Host(book)
     with Session(book.engine) as session:
@@ -49,6 +52,7 @@ def test_rows_and_jobs_share_the_callers_transaction(book):
     assert (len(rows(book, tables.deliveries)), host.unfinished()) == (1, 1)
 
 
+@only("sqlite", "postgres")
 def test_a_key_adds_only_new_recipients(book):
     host = Host(book)
     first = host.notify(SARA, key="launch")
@@ -60,6 +64,7 @@ def test_a_key_adds_only_new_recipients(book):
     assert host.unfinished() == 2
 
 
+@only("sqlite", "postgres")
 def test_simultaneous_runs_add_nobody_twice(book):
     host = Host(book)
     people = [Recipient(f"p{n}@example.com", variables={"name": n}) for n in range(20)]
@@ -69,6 +74,7 @@ def test_simultaneous_runs_add_nobody_twice(book):
     assert host.unfinished() == 20
 
 
+@only("sqlite", "postgres")
 def test_a_key_keeps_its_text_and_values(book):
     host = Host(book)
     host.notify(key="launch")

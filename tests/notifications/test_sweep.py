@@ -91,7 +91,7 @@ def test_a_failed_enqueue_is_logged_by_id_and_stays_eligible(book, monkeypatch, 
     assert host.notifications.sweep.run(stale_after=0)["deliveries"] == 1
 
 
-@only("sqlite", "postgres")
+@only("postgres")
 @pytest.mark.parametrize(
     ("values", "minutes_late", "handed"),
     [

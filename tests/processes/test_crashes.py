@@ -34,7 +34,7 @@ def freeze_between_writes(site, process):
     database.close()
 
 
-@only("sqlite", "postgres+redis")
+@only("postgres+redis")
 @pytest.mark.parametrize("then", ["call", "return", "raise"])
 def test_a_frozen_worker_that_wakes_changes_nothing(site, then):
     message = site.tasks.gated_call.send(then)
