@@ -50,16 +50,24 @@ class Proxy:
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                if self._refusing:
-                    client.close()
-                    continue
-                server = socket.create_connection(self._target)
-                link = {"seen": 0, "doomed": False}
-                for source, sink in (client, server), (server, client):
-                    source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    self._sockets.add(source)
-                    arguments = source, sink, link, source is client
-                    threading.Thread(target=self._pump, args=arguments, daemon=True).start()
+                try:
+                    self._connect(client)
+                except OSError:  # one connection's failure must not end the listening
+                    _close(client)
+
+    def _connect(self, client):
+        if self._refusing:
+            raise ConnectionRefusedError
+        server = socket.create_connection(self._target)
+        for each in client, server:
+            each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._sockets |= {client, server}
+        if self._refusing:  # the cut came while this one was being set up
+            _close(client)
+        link = {"seen": 0, "doomed": False}
+        for source, sink in (client, server), (server, client):
+            arguments = source, sink, link, source is client
+            threading.Thread(target=self._pump, args=arguments, daemon=True).start()
 
     def _pump(self, source, sink, link, is_request):
         with contextlib.suppress(OSError):
