@@ -9,6 +9,7 @@ import click
 
 from cuebook.actors.notifications import Batch, Delivery, Notifications, Status
 from cuebook.actors.notifications.values import UNFINISHED
+from cuebook.cli.tables import plain
 
 MAX_LINES = 100
 
@@ -129,6 +130,6 @@ def _list(lines: Iterable[str], err: bool = False) -> None:
     lines = list(lines)
     for line in lines[:MAX_LINES]:
         # A control character could move the cursor or forge a line of this report.
-        click.echo("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), err=err)
+        click.echo(plain(line), err=err)
     if len(lines) > MAX_LINES:
         click.echo(f"... and {len(lines) - MAX_LINES:,} more, which --json lists", err=err)

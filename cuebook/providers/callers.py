@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from cuebook import ConfigurationError
 from cuebook.providers import paymob
-from cuebook.providers.configure import Read, public_url, secret
+from cuebook.providers.configure import Read, in_production, public_url, secret
 from cuebook.providers.twilio import CALLBACK_PATH
 
 _SHORTEST_SECRET = 24
@@ -21,7 +21,7 @@ class Callers:
         self._unifonic = secret(read, name := "CUEBOOK_UNIFONIC_WEBHOOK_SECRET")
         self._moyasar = secret(read, "CUEBOOK_MOYASAR_WEBHOOK_SECRET")
         self._paymob = secret(read, "CUEBOOK_PAYMOB_HMAC_SECRET")
-        production = (read("CUEBOOK_ENV") or "").lower() == "production"
+        production = in_production(read)
         if self._unifonic and production and len(self._unifonic) < _SHORTEST_SECRET:
             raise ConfigurationError(f"{name} needs {_SHORTEST_SECRET} characters in production")
 

@@ -57,9 +57,13 @@ def public_url(read: Read) -> str | None:
     )
 
 
+def in_production(read: Read) -> bool:
+    return (read("CUEBOOK_ENV") or "").lower() == "production"
+
+
 def secret(read: Read, name: str) -> str | None:
     value = read(name)
-    if value and SANDBOX_SECRET in value and (read("CUEBOOK_ENV") or "").lower() == "production":
+    if value and SANDBOX_SECRET in value and in_production(read):
         raise ConfigurationError(f"{name} is the sandbox's, and CUEBOOK_ENV is production")
     return value
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import httpx
 
@@ -83,10 +82,6 @@ class Fetcher:
     def _hop(
         self, url: httpx.URL, give_up: float, deadline: Deadline, limit: int
     ) -> tuple[bytes, str | None]:
-        def trace(event: str, details: dict[str, Any]) -> None:
-            if event.endswith(".connect_tcp.complete"):
-                deadline.watch(details["return_value"].get_extra_info("socket"))
-
         def left() -> float:
             if (seconds := give_up - time.monotonic()) <= 0:
                 raise TimeoutError
@@ -94,7 +89,7 @@ class Fetcher:
 
         headers = {"Host": url.netloc, "User-Agent": self.user_agent.encode("latin-1")}
         headers |= {"Accept": _ACCEPT.encode(), "Accept-Encoding": b"gzip"}
-        extensions = {"trace": trace, "sni_hostname": url.raw_host.decode()}
+        extensions = {"trace": deadline.trace, "sni_hostname": url.raw_host.decode()}
         addresses = self._addresses(url, left())
         with httpx.HTTPTransport(verify=self._tls) as transport:
             for address in addresses:

@@ -87,10 +87,6 @@ class Api:
     def _request(
         self, method: str, path: str, deadline: Deadline, options: dict[str, Any]
     ) -> Reply:
-        def trace(event: str, details: dict[str, Any]) -> None:
-            if event.endswith(".connect_tcp.complete"):
-                deadline.watch(details["return_value"].get_extra_info("socket"))
-
         timeout = httpx.Timeout(deadline.seconds, connect=min(deadline.seconds, CONNECT_TIMEOUT))
         with httpx.Client(
             auth=self._auth,
@@ -102,7 +98,7 @@ class Api:
             response = client.request(
                 method,
                 self._url.rstrip("/") + path if path else self._url,
-                extensions={"trace": trace},
+                extensions={"trace": deadline.trace},
                 **options,
             )
         try:

@@ -4,7 +4,7 @@ import ipaddress
 import socket
 import threading
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 SEND_DEADLINE = 20.0  # seconds; it leaves room inside a job's 30 s deadline for a send
 CONNECT_TIMEOUT = 5.0  # for each of a host's addresses, so that a dead one leaves time for the next
@@ -46,6 +46,11 @@ class Deadline:
             self._sockets.append(connection.dup())  # starting TLS detaches the original
         if self.expired:
             self._expire()
+
+    def trace(self, event: str, details: dict[str, Any]) -> None:
+        """As httpx's `trace` extension, it watches each connection that a request opens."""
+        if event.endswith(".connect_tcp.complete"):
+            self.watch(details["return_value"].get_extra_info("socket"))
 
     def _expire(self) -> None:
         with self._lock:

@@ -4,16 +4,12 @@ import sqlalchemy as sa
 
 from cuebook.actors.commerce.tables import orders
 from cuebook.actors.common import checks
-from cuebook.actors.common.checks import NotFound
-from cuebook.actors.common.sql import Row, privately
+from cuebook.actors.common.sql import Row, find_row, privately
 
 
 def find(connection: sa.Connection, table: sa.Table, id: str) -> Row:
     what = table.name.removeprefix("cuebook_").removesuffix("s")
-    query = table.select().filter_by(id=checks.name(f"the {what}'s ID", id))
-    if (row := connection.execute(query).first()) is None:
-        raise NotFound(f"there is no {what} {id!r}")
-    return row
+    return find_row(connection, table, what, id)
 
 
 def lock_order(connection: sa.Connection, id: str) -> Row:

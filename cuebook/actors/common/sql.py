@@ -10,6 +10,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
+from cuebook.actors.common import checks
+
 T = TypeVar("T")
 
 Row = sa.Row[*tuple[Any, ...]]
@@ -49,6 +51,15 @@ class Word(sa.TypeDecorator[StrEnum]):
 def as_value(kind: Callable[..., T], row: Row) -> T:
     """A dataclass, from the columns of the same names."""
     return kind(**{field.name: row._mapping[field.name] for field in fields(kind)})  # type: ignore[arg-type]
+
+
+def find_row(
+    connection: sa.Connection, table: sa.Table, what: str, id: str, *, lock: bool = False
+) -> Row:
+    query = table.select().filter_by(id=checks.name(f"the {what}'s ID", id))
+    if (row := connection.execute(query.with_for_update() if lock else query).first()) is None:
+        raise checks.NotFound(f"there is no {what} {id!r}")
+    return row
 
 
 def privately(

@@ -5,7 +5,8 @@ from types import MappingProxyType
 
 import sqlalchemy as sa
 
-from cuebook import Cuebook, State
+from cuebook import Cuebook
+from cuebook.actors.common.jobs import LIVE
 from cuebook.actors.common.sql import Row
 from cuebook.actors.notifications.bookkeeping import on_change
 from cuebook.actors.notifications.channels import CHANNELS
@@ -44,7 +45,7 @@ class DeliveryJobs:
         for row in rows:
             if row.claimed_at:
                 job = self._book.jobs.find(self.actors[row.channel], row.id)
-                if job and job.state in (State.COMPLETED, State.FAILED, State.CANCELLED):
+                if job and job.state not in LIVE:
                     self._book.jobs.remove(job.id, reason="its delivery is in a new batch")
         self.add(rows)
 

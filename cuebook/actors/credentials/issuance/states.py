@@ -5,9 +5,7 @@ from enum import StrEnum
 
 import sqlalchemy as sa
 
-from cuebook.actors.common import checks
-from cuebook.actors.common.checks import NotFound
-from cuebook.actors.common.sql import Row, now
+from cuebook.actors.common.sql import Row, find_row, now
 from cuebook.actors.credentials.tables import batches, items
 
 
@@ -33,10 +31,7 @@ UNSETTLED = (BatchState.QUEUED, BatchState.RUNNING)
 
 
 def find(connection: sa.Connection, id: str, *, lock: bool = False) -> Row:
-    query = batches.select().filter_by(id=checks.name("the batch's ID", id))
-    if (row := connection.execute(query.with_for_update() if lock else query).first()) is None:
-        raise NotFound(f"there is no batch {id!r}")
-    return row
+    return find_row(connection, batches, "batch", id, lock=lock)
 
 
 def change(connection: sa.Connection, id: str, **values: object) -> None:

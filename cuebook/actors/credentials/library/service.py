@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from cuebook import Cuebook, InvalidInput
 from cuebook.actors.common import checks
 from cuebook.actors.common.checks import NotFound
-from cuebook.actors.common.sql import Row, Transaction
+from cuebook.actors.common.sql import Row, Transaction, find_row
 from cuebook.actors.credentials import encryption
 from cuebook.actors.credentials.encryption import Unreadable, Vault
 from cuebook.actors.credentials.library import copies
@@ -135,10 +135,7 @@ class Library:
 
 
 def _find(connection: sa.Connection, id: str) -> Row:
-    query = records.select().filter_by(id=checks.name("the record's ID", id))
-    if (row := connection.execute(query).first()) is None:
-        raise NotFound(f"there is no credential {id!r}")
-    return row
+    return find_row(connection, records, "credential", id)
 
 
 def _newest(connection: sa.Connection, id: str, settled: bool = False) -> Any:

@@ -7,9 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cuebook.actors.common import checks
-from cuebook.actors.common.checks import NotFound
-from cuebook.actors.common.sql import Row
+from cuebook.actors.common.sql import Row, find_row
 from cuebook.actors.notifications import store
 from cuebook.actors.notifications.store import CHUNK
 from cuebook.actors.notifications.tables import batches, listed
@@ -30,10 +28,7 @@ def add(connection: sa.Connection, recipients: Sequence[Mapping[str, Any]], **va
 
 
 def find(connection: sa.Connection, id: str, *, lock: bool = False) -> Row:
-    query = batches.select().filter_by(id=checks.name("a batch's ID", id))
-    if (row := connection.execute(query.with_for_update() if lock else query).first()) is None:
-        raise NotFound(f"there is no batch {id!r}")
-    return row
+    return find_row(connection, batches, "batch", id, lock=lock)
 
 
 def newest_first(

@@ -157,9 +157,8 @@ class Batches:
         """Expand a notification's due batches here and now, unless the host has replaced `run`."""
         with self._book.transaction() as connection:
             rows = batch_store.newest_first(connection, 100, notification_id=notification_id)
-            due = [
-                r.id for r in rows if r.scheduled_at is None or r.scheduled_at <= now(connection)
-            ]
+            moment = now(connection)
+        due = [row.id for row in rows if (row.scheduled_at or moment) <= moment]
         for id in due if self._run == self.run else ():
             self.run(id)
             self.dequeue(id)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from datetime import timedelta
 from hashlib import sha256
 
@@ -10,8 +10,7 @@ import sqlalchemy as sa
 
 from cuebook import Cuebook, CuebookError, InvalidInput, Keep, Retry, Snooze, WrongState
 from cuebook.actors.common import checks
-from cuebook.actors.common.checks import NotFound
-from cuebook.actors.common.sql import Row, Transaction, insert, now
+from cuebook.actors.common.sql import Row, Transaction, as_value, find_row, insert, now
 from cuebook.actors.notifications.bookkeeping import SEND
 from cuebook.actors.notifications.channels import check_channel
 from cuebook.actors.notifications.jobs import DeliveryJobs
@@ -68,8 +67,7 @@ class Callbacks:
 
     def get(self, event_id: str) -> DeliveryReport:
         with self._book.transaction() as connection:
-            row = _find(connection, event_id)._mapping
-        return DeliveryReport(**{field.name: row[field.name] for field in fields(DeliveryReport)})
+            return as_value(DeliveryReport, _find(connection, event_id))
 
     def normalise(self, event_id: str) -> None:
         """The default work of a callback's job. It raises when it wants to be run again."""
@@ -106,7 +104,4 @@ class Callbacks:
 
 
 def _find(connection: sa.Connection, id: str) -> Row:
-    query = callbacks.select().filter_by(id=checks.name("a callback's ID", id))
-    if (row := connection.execute(query).first()) is None:
-        raise NotFound(f"there is no callback {id!r}")
-    return row
+    return find_row(connection, callbacks, "callback", id)
