@@ -1,10 +1,16 @@
-"""Finds the programs that tests need. Run as a module, it installs the missing ones."""
+"""Finds the programs that tests need. Run as a module, it installs the missing ones.
+
+It imports only the standard library, so that it can run while the Python packages arrive.
+"""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,9 +27,13 @@ NEEDED = {
     "postgres": Packages(conda="postgresql", apt="postgresql"),
     "redis-server": Packages(conda="redis-server", apt="redis-server"),
     "promtool": Packages(conda=None, apt="prometheus", unpack_only=True),  # not in conda-forge's
-    "prometheus": Packages(conda="prometheus", apt="prometheus", unpack_only=True),
+    "prometheus": Packages(conda=None, apt="prometheus", unpack_only=True),  # comes with promtool
     "docker-compose": Packages(conda="docker-compose", apt="docker-compose"),
+    "chromium": Packages(conda=None, apt="chromium"),
+    "pgbouncer": Packages(conda=None, apt="pgbouncer", unpack_only=True),
+    "faketime": Packages(conda=None, apt="faketime"),
 }
+ON_REQUEST = {"node": Packages(conda="nodejs", apt="npm")}
 
 
 def program(name: str) -> str:
@@ -38,7 +48,8 @@ def program(name: str) -> str:
 
 def _find(name: str) -> str | None:
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=_version, reverse=True)
-    folders = [*os.get_exec_path(), *debian, *sorted(TOOLS.glob("*/bin")), TOOLS / "debian/usr/bin"]
+    fetched = [*sorted(TOOLS.glob("*/bin")), TOOLS / "debian/usr/bin", TOOLS / "debian/usr/sbin"]
+    folders = [*os.get_exec_path(), *debian, "/usr/sbin", *fetched]
     return shutil.which(name, path=os.pathsep.join(map(str, folders)))
 
 
@@ -62,46 +73,64 @@ def _prefix(package: str) -> Path:
     return elsewhere / package
 
 
-def _install_with_micromamba(package: str) -> None:
-    if micromamba := shutil.which("micromamba"):
-        where = ["--root-prefix", str(TOOLS / "mamba"), "--prefix", str(_prefix(package))]
+def _install_with_micromamba(wanted: list[Packages]) -> None:
+    names = sorted(packages.conda for packages in wanted if packages.conda)
+    if names and (micromamba := shutil.which("micromamba")):
+        prefix = _prefix("-".join(names))
+        where = ["--root-prefix", str(TOOLS / "mamba"), "--prefix", str(prefix)]
         channel = ["--override-channels", "--channel", "conda-forge"]
-        command = [micromamba, "create", "--yes", "--quiet", *where, *channel, package]
+        command = [micromamba, "create", "--yes", "--quiet", *where, *channel, *names]
         subprocess.call(command, umask=0o022)
 
 
-def _install_with_apt(package: str, unpack_only: bool) -> None:
+def _install_with_apt(wanted: list[Packages]) -> None:
     sudo = [] if os.geteuid() == 0 else ["sudo"]
-    if all(map(shutil.which, [*sudo, "apt-get"])):
-        apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "--yes"]
-        subprocess.call([*apt, "update"])
-        if unpack_only:
-            _unpack(package)
-        else:
-            subprocess.call([*apt, "install", "--no-install-recommends", package])
+    if not wanted or not all(map(shutil.which, [*sudo, "apt-get"])):
+        return
+    apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "--yes"]
+    subprocess.call([*apt, "update"])
+    whole = {packages.apt for packages in wanted if not packages.unpack_only}
+    unpacked = {packages.apt for packages in wanted if packages.unpack_only}
+    if unpacked:
+        _unpack(unpacked)
+        whole |= _libraries(unpacked)
+    install = [*apt, "install", "--no-install-recommends", "--no-upgrade", *sorted(whole)]
+    subprocess.call(install, stdout=subprocess.DEVNULL)
 
 
-def _unpack(package: str) -> None:
+def _unpack(packages: set[str]) -> None:
     TOOLS.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.call(["apt-get", "-qq", "download", package], cwd=folder)
+        subprocess.call(["apt-get", "-qq", "download", *packages], cwd=folder)
         for archive in Path(folder).glob("*.deb"):
-            subprocess.call(["dpkg-deb", "--extract", archive, TOOLS / "debian"])
+            subprocess.call(["dpkg-deb", "--extract", archive, TOOLS / "debian"], umask=0o022)
 
 
-def install_missing() -> None:
-    for name, packages in NEEDED.items():
-        if not _find(name):
-            print(f"dev: installing {name}", file=sys.stderr)
-        if not _find(name) and packages.conda:
-            _install_with_micromamba(packages.conda)
-        if not _find(name):
-            _install_with_apt(packages.apt, packages.unpack_only)
+def _libraries(packages: set[str]) -> set[str]:
+    """The shared libraries that these packages load. Their names vary between releases."""
+    command = ["env", "LC_ALL=C", "apt-cache", "depends", *packages]
+    listing = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout
+    return set(re.findall(r"Depends: (lib(?!js)\S+)", listing))
+
+
+def install_missing(names: Iterable[str] = NEEDED) -> None:
+    """Fetch from conda-forge and with apt at once, then with apt what conda-forge did not give."""
+    missing = {name: (NEEDED | ON_REQUEST)[name] for name in names if not _find(name)}
+    if not missing:
+        return
+    print(f"dev: installing {', '.join(missing)}", file=sys.stderr)
+    with_conda = [name for name in missing if missing[name].conda and shutil.which("micromamba")]
+    with ThreadPoolExecutor() as pool:
+        conda = pool.submit(_install_with_micromamba, [missing[name] for name in with_conda])
+        _install_with_apt([missing[name] for name in missing if name not in with_conda])
+        conda.result()
+    _install_with_apt([missing[name] for name in with_conda if not _find(name)])
+    for name in missing:
         program(name)
 
 
 if __name__ == "__main__":
     try:
-        install_missing()
+        install_missing(sys.argv[1:] or NEEDED)
     except FileNotFoundError as error:
         sys.exit(f"dev: {error}")
