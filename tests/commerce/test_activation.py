@@ -1,9 +1,10 @@
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
-from cuebook import WrongState
+from cuebook import LedgerUnavailable, WrongState
 from cuebook.actors.commerce import Claim, rows, tables
 from tests.commerce.support import LANES, new_iccid
 from tests.support.backends import only
@@ -199,3 +200,24 @@ def test_a_paid_order_waits_in_the_fallout_for_its_activation(business):
     business.activations.create(payment.order_id, "stc", sim_type="esim", identity_verified=True)
     business.work()
     assert (business.status(payment), business.cases()) == ("fulfilled", [])
+
+
+def test_a_step_added_by_hand_starts_no_unpaid_activation(business):
+    line = business.line(paid=False)
+    business.activations.add_job(line.id, "initiate")
+    business.work()
+    assert business.activations.get(line.id).status == "pending"
+    business.pay(business.payments.of_order(line.order_id)[0])
+    business.work()
+    assert business.activations.get(line.id).status == "active"
+
+
+def test_the_completion_jobs_state_is_unknown_when_it_cannot_be_read(business, monkeypatch):
+    line, activations = business.line(paid=False), business.activations
+    id = activations.add_job(line.id, "complete")
+    assert business.book.jobs.get(id).key == f"{line.id}-complete"
+    assert activations.get_completion_job_state(line.id) == "waiting"
+    business.book.jobs.cancel(id)
+    assert activations.get_completion_job_state(line.id) == "failed"
+    monkeypatch.setattr(business.book.jobs, "find", Mock(side_effect=LedgerUnavailable))
+    assert activations.get_completion_job_state(line.id) == "unknown"

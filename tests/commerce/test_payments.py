@@ -4,7 +4,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
-from cuebook import InvalidInput, WrongState
+from cuebook import InvalidInput, Keep, WrongState
 from cuebook.actors.commerce import PaymentEvent, install, rows, tables
 from cuebook.actors.commerce.payments import jobs
 from cuebook.actors.notifications import Text
@@ -227,6 +227,9 @@ def test_the_lanes_and_tables_are_as_declared(book):
     retries = [lane.rules.retry for lane in declared.values()]
     waits = [[retry.delay(n) for n in range(1, retry.attempts)] for retry in retries]
     assert (sum(waits[0]) > 3600, waits[1:]) == (True, [[1, 2, 4, 8], [1, 5], [1, 2]])
+    kept = [(lane.rules.keep_completed, lane.rules.keep_failed) for lane in declared.values()]
+    counts = (500, 5000), (500, 5000), (100, 1000), (500, 5000)
+    assert kept == [(Keep(done), Keep(failed, age=7 * 86400)) for done, failed in counts]
     ours = {"include_name": lambda name, kind, _: kind != "table" or name in tables.metadata.tables}
     with book.engine.connect() as connection:
         assert (

@@ -133,14 +133,17 @@ def test_a_fault_after_dispatch_waits_for_an_operator_and_then_expires(book, ope
         batches.submit(requests(3), key="k")
 
 
-@pytest.mark.parametrize(("then", "second"), [(None, "ISSUED"), (NotSent(), "CANCELLED")])
-def test_cancelling_lets_the_item_in_flight_finish(book, open_package, then, second):
+@pytest.mark.parametrize(
+    ("then", "attempts", "second"),
+    [(None, 4, "ISSUED"), (NotSent(), 4, "CANCELLED"), (NotSent(), 1, "FAILED")],
+)
+def test_cancelling_lets_the_item_in_flight_finish(book, open_package, then, attempts, second):
     def cancel():
         assert batches.cancel(id)["state"] == "RUNNING"
         if then:
             raise then
 
-    batches = open_package(Remote(n1=[cancel])).batches
+    batches = open_package(Remote(n1=[cancel]), BATCH_JOB_RETRY_LIMIT=attempts).batches
     id = batches.submit(requests(3), key="k")["id"]
     work(book, ISSUE)
     batch = batches.cancel(id)
@@ -190,3 +193,18 @@ def test_a_stopping_worker_leaves_no_item_unknown(book, open_package):
     worker.start()
     eventually(lambda: stopper.ident and not stopper.is_alive())
     assert item_states(batches.get(id)) == ["ISSUED", "ISSUED", "QUEUED"]
+
+
+def test_batches_run_side_by_side_and_the_items_of_each_do_not(book, open_package):
+    both, go_on = threading.Barrier(3, timeout=30), threading.Event()
+    signer = Remote(n0=[lambda: (both.wait(), go_on.wait(30))] * 2)
+    batches = open_package(signer, BATCH_JOB_CONCURRENCY=2, BATCH_RETENTION_DAYS=7).batches
+    ids = [batches.submit(requests(2), key=key)["id"] for key in "abc"]
+    with book.worker([ISSUE]) as worker:
+        both.wait()
+        meanwhile = sorted(item_states(batches.get(id)) for id in ids)
+        go_on.set()
+        eventually(lambda: worker.is_idle)
+    assert meanwhile == [["PROCESSING", "QUEUED"]] * 2 + [["QUEUED", "QUEUED"]]
+    for batch in map(batches.get, ids):
+        assert (batch["state"], (batch["expiresAt"] - batch["settledAt"]).days) == ("COMPLETED", 7)

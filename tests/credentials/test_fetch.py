@@ -120,19 +120,23 @@ def test_a_certificate_is_checked_against_the_name(tmp_path, monkeypatch):
     ("settings", "fetches"),
     [
         ({}, 2),
-        ({"SCHEMA_CACHE_TTL_MS": "-1"}, 2),
-        ({"SCHEMA_CACHE_TTL_MS": "0"}, 4),
+        ({"{}_CACHE_TTL_MS": "-1"}, 2),
+        ({"{}_CACHE_TTL_MS": "0"}, 4),
         ({"CACHE_MAX_ENTRIES": "1"}, 3),
     ],
 )
-def test_schemas_are_cached_as_the_settings_say(web, monkeypatch, settings, fetches):
+@pytest.mark.parametrize("kind", ["schema", "context"])
+def test_documents_are_cached_as_the_settings_say(
+    web, monkeypatch, caplog, kind, settings, fetches
+):
     for name, value in settings.items():
-        monkeypatch.setenv(name, value)
+        monkeypatch.setenv(name.format(kind.upper()), value)
     web.pages = {"/a": b"{}", "/b": b"{}"}
     documents = Documents(FetchSettings.read(Variables()), fetcher())
     for path in "/a", "/a", "/b", "/a":
-        documents.cached("schema", at(web, path), time.monotonic() + 30)
-    assert len(web.seen) == fetches
+        documents.cached(kind, at(web, path), time.monotonic() + 30)
+    warned = f"{kind.upper()}_CACHE_TTL_MS" in caplog.text
+    assert (len(web.seen), warned) == (fetches, "-1" in settings.values())
 
 
 def test_an_operators_copy_stands_in_for_a_schema_but_never_for_a_key(web, tmp_path, monkeypatch):

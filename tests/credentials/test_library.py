@@ -111,6 +111,34 @@ def test_the_sweep_settles_only_what_is_an_hour_old(book, library):
     assert library.get(old["id"])["verification"]["failure"]["code"] == "VERIFICATION_UNAVAILABLE"
 
 
+def test_one_sweep_settles_no_more_than_its_batch_size(book, open_package):
+    library = open_package(LIBRARY_RECONCILE_PENDING_RUNS_BATCH_SIZE=2).library
+    ids = [library.register(JWT)["id"] for _ in range(3)]
+    change(book, tables.generations, requested_at=ago(hours=2))
+    book.broker.actors[jobs.SWEEP].send()
+    work(book, jobs.SWEEP)
+    states = sorted(library.get(id)["verification"]["state"] for id in ids)
+    assert states == ["failed", "failed", "pending"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "sweep", "expiry"),
+    [
+        ({}, "*/10 * * * *", "every 3600 s"),
+        (
+            {"LIBRARY_RECONCILE_PENDING_RUNS_CRON": "5 * * * *", "BATCH_EXPIRY_SWEEP_MINUTES": 15},
+            "5 * * * *",
+            "every 900 s",
+        ),
+    ],
+)
+def test_the_sweeps_run_when_the_settings_say(book, open_package, settings, sweep, expiry):
+    open_package(**settings)
+    schedules = book.broker.ledger.catalog.schedules
+    assert schedules[jobs.SWEEP].timing == f"{sweep} (UTC)"
+    assert schedules["credentials.expire-batches"].timing == expiry
+
+
 def test_who_needs_the_encryption_key(book, library, monkeypatch):
     def boots(key, lanes=None, environment="development"):
         monkeypatch.setenv("DATA_ENCRYPTION_KEY", key)

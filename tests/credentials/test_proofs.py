@@ -1,5 +1,8 @@
+import json
+
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
+from jwcrypto import jwk, jws
 
 from cuebook.actors.credentials.verification.canonical import canonical
 from cuebook.actors.credentials.verification.parsing import V1, V2
@@ -101,6 +104,23 @@ def test_a_jwt_bare_or_enveloped_or_of_version_1(issuer):
     assert outcome(check(old), "temporal") == ("fail", "expired")
     other = issuer.jwt(issuer.credential(name="Other")).split(".")[1]
     assert outcome(check(jwt.replace(jwt.split(".")[1], other)), "proof") == BAD
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "bits", "wanted"),
+    [("RS256", 2048, GOOD), ("PS256", 2048, GOOD), ("RS256", 1024, ("not_run", "unsupported"))],
+)
+@pytest.mark.filterwarnings("ignore:Key size")
+def test_a_jwt_signed_with_rsa(algorithm, bits, wanted):
+    issuer, key = Issuer(did="https://a.example/keys"), jwk.JWK.generate(kty="RSA", size=bits)
+    method = {"id": issuer.kid, "publicKeyJwk": key.export_public(as_dict=True)}
+    web = {issuer.did: {"id": issuer.did, "assertionMethod": [method]}}
+    token = jws.JWS(json.dumps(issuer.credential()))
+    token.add_signature(key, protected={"alg": algorithm, "typ": "vc+jwt", "kid": issuer.kid})
+    head, payload, signature = token.serialize(compact=True).split(".")
+    assert outcome(check(f"{head}.{payload}.{signature}", web), "proof") == wanted
+    other = issuer.jwt(issuer.credential(name="Other")).split(".")[1]
+    assert check(f"{head}.{other}.{signature}", web)["checks"]["proof"] != "pass"
 
 
 def test_a_jwt_must_have_the_right_form_and_the_issuers_key():

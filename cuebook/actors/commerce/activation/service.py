@@ -95,7 +95,7 @@ class Activations:
     def add_job(
         self, activation_id: str, step: Step, *, session: Transaction | None = None
     ) -> str | None:
-        """`complete` does nothing until the order is paid and the identity confirmed."""
+        """`initiate` does nothing until the order is paid. `complete` needs the identity too."""
         check_choice("step", step, STEPS)
         with self._book.transaction(session):
             return self._steps.add(self.get(activation_id).id, step)

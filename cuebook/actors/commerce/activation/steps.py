@@ -11,7 +11,7 @@ from cuebook.actors.commerce.activation import claims
 from cuebook.actors.commerce.activation.completion import ACTIVATE, complete
 from cuebook.actors.commerce.shop import Shop, set_up
 from cuebook.actors.commerce.tables import activations, orders
-from cuebook.actors.commerce.values import Activation, ActivationStatus, Identity, Step
+from cuebook.actors.commerce.values import Activation, ActivationStatus, Identity, OrderStatus, Step
 from cuebook.actors.common.jobs import ensure_job
 from cuebook.actors.common.sql import Row, as_value
 from cuebook.providers.operators import Operator
@@ -126,10 +126,9 @@ class Steps:
                 self.record_identity(connection, id, verified)
         else:
             with job.transaction(complete=True) as connection:
-                if (
-                    rows.lock_with_order(connection, activations, id)[0].status
-                    is ActivationStatus.PENDING
-                ):
+                activation, order = rows.lock_with_order(connection, activations, id)
+                is_paid = order.status is OrderStatus.PAID
+                if is_paid and activation.status is ActivationStatus.PENDING:
                     rows.change(connection, activations, id, status=ActivationStatus.IN_PROGRESS)
                     self.advance(connection, id)
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from cuebook import Cuebook
+from cuebook import Cuebook, LedgerUnavailable
 from cuebook.actors.common import checks
 from cuebook.actors.common.jobs import ensure_job
 from cuebook.actors.common.sql import Row, now
@@ -53,8 +53,12 @@ class Sweep:
         ensure_job(self._book, self.actor, _FIRST, *args, even_cancelled=True)
 
     def unschedule(self) -> bool:
-        """Say whether there was a schedule. A sweep that is already queued still runs."""
-        return self._book.unschedule(_NAME)
+        """Say whether a schedule was removed. A sweep that is already queued still runs."""
+        try:
+            return self._book.unschedule(_NAME)
+        except LedgerUnavailable:
+            logger.warning("could not remove the sweep's schedule: the database did not answer")
+            return False
 
     def run(
         self, stale_after: float | timedelta = STALE_AFTER, batch_size: int = BATCH_SIZE
