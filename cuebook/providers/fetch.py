@@ -15,7 +15,7 @@ from cuebook import CuebookError, InvalidInput
 from cuebook.providers import destinations
 from cuebook.providers.destinations import Address, Resolver
 from cuebook.providers.failures import network_cause
-from cuebook.providers.network import CONNECT_TIMEOUT, Deadline
+from cuebook.providers.network import CONNECT_TIMEOUT, Deadline, trusting_nobody
 
 MAX_URL, MAX_REDIRECTS, MAX_BYTES, SECONDS = 2048, 3, 2**20, 10.0
 
@@ -91,7 +91,8 @@ class Fetcher:
         headers |= {"Accept": _ACCEPT.encode(), "Accept-Encoding": b"gzip"}
         extensions = {"trace": deadline.trace, "sni_hostname": url.raw_host.decode()}
         addresses = self._addresses(url, left())
-        with httpx.HTTPTransport(verify=self._tls) as transport:
+        tls = self._tls if url.scheme == "https" else trusting_nobody()
+        with httpx.HTTPTransport(verify=tls) as transport:
             for address in addresses:
                 timeout = httpx.Timeout(left(), connect=min(left(), CONNECT_TIMEOUT)).as_dict()
                 checked, options = (

@@ -11,7 +11,7 @@ import httpx
 from cuebook import CuebookError, NotSent, Permanent
 from cuebook.providers.failures import failure, network_cause
 from cuebook.providers.messages import BadCredentials, SendUnknown
-from cuebook.providers.network import CONNECT_TIMEOUT, Deadline, is_loopback
+from cuebook.providers.network import CONNECT_TIMEOUT, Deadline, is_loopback, trusting_nobody
 
 HEADERS = {"Accept": "application/json", "User-Agent": "cuebook"}
 
@@ -61,7 +61,8 @@ class Api:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        return httpx.create_ssl_context()
+        is_plain = httpx.URL(self._url).scheme == "http"
+        return trusting_nobody() if is_plain else httpx.create_ssl_context()
 
     def post(self, path: str, form: dict[str, str], seconds: float) -> Reply:
         return self.request("POST", path, seconds, data=form)

@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+import ssl
 import threading
 from contextlib import suppress
 from typing import Any, Self
@@ -15,6 +16,11 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def trusting_nobody() -> ssl.SSLContext:
+    """For plain HTTP, where httpx would still spend tens of milliseconds loading authorities."""
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 class Deadline:

@@ -5,6 +5,7 @@ import smtplib
 import socket
 import ssl
 from base64 import b64encode
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
@@ -37,7 +38,7 @@ class SmtpSender:
     def send(self, message: OutgoingMessage, reference: str) -> Receipt:
         mail = compose(self._author, message, reference)
         with Deadline(self._deadline) as deadline:
-            session = _Session(self._server, self._tls, deadline)
+            session = _Session(self._server, lambda: self._tls, deadline)
             try:
                 session.open()
                 session.hand_over(self._author.address, mail)
@@ -59,11 +60,13 @@ class _Refused(smtplib.SMTPResponseException):
 class _Session(smtplib.SMTP):
     """One conversation, taken a step at a time: the stage decides what a failure means."""
 
-    def __init__(self, server: SmtpServer, tls: ssl.SSLContext, deadline: Deadline) -> None:
+    def __init__(
+        self, server: SmtpServer, tls: Callable[[], ssl.SSLContext], deadline: Deadline
+    ) -> None:
         super().__init__(local_hostname=socket.gethostname())  # the default waits on DNS
         self._host = server.host  # what starttls() checks the certificate against
         self._server = server
-        self._tls = tls
+        self._tls = tls  # slow to build, so only a session that uses it does
         self._deadline = deadline
         self._stage = "CONNECT"
 
@@ -76,13 +79,13 @@ class _Session(smtplib.SMTP):
             own = self.sock.getsockname()[0]
             self.local_hostname = f"[IPv6:{own}]" if ":" in own else f"[{own}]"
         if server.tls == "implicit":
-            self.sock = self._tls.wrap_socket(self.sock, server_hostname=server.host)
+            self.sock = self._tls().wrap_socket(self.sock, server_hostname=server.host)
         self._expect(self.getreply(), 220)
         self.ehlo_or_helo_if_needed()
 
         if server.tls == "required" or (server.tls == "offered" and self.has_extn("starttls")):
             self._stage = "STARTTLS"
-            self.starttls(context=self._tls)
+            self.starttls(context=self._tls())
             self.ehlo_or_helo_if_needed()
         if server.password:
             self._stage = "AUTH"

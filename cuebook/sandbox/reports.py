@@ -10,7 +10,7 @@ import httpx
 
 from cuebook.providers.callers import twilio_signature
 from cuebook.providers.configure import SANDBOX_SECRET
-from cuebook.providers.network import is_loopback
+from cuebook.providers.network import is_loopback, trusting_nobody
 from cuebook.sandbox.state import Accepted
 
 _UNIFONIC_WORDS = {"delivered": "DELIVRD", "undelivered": "UNDELIV"}
@@ -54,7 +54,8 @@ def _post_each(
     def post(url: str) -> None:
         with suppress(httpx.HTTPError, httpx.InvalidURL):
             if is_loopback(httpx.URL(url).host):
-                with httpx.Client(trust_env=False, timeout=15) as client:
+                tls = url.lower().startswith("https:") or trusting_nobody()
+                with httpx.Client(trust_env=False, timeout=15, verify=tls) as client:
                     for status in statuses:
                         client.post(url, **request(status))
 

@@ -75,7 +75,7 @@ def install(
         **(operators or {}),
     }
     customers = Customers(book.packages.get("notifications") or notifications.install(book))
-    shop = Shop(book, customers, addresses.check_region(read("CUEBOOK_PHONE_REGION") or "SA"))
+    shop = Shop(book, customers, addresses.check_region(read("CUEBOOK_PHONE_REGION")))
 
     lanes.declare(book)
     payment_jobs = PaymentJobs(shop, all_gateways)

@@ -1,11 +1,11 @@
-"""One spelling for each address, so that the same person is recognised however it was typed."""
+"""One spelling for each address, so that the same person is recognised however it was typed.
+
+The two libraries are slow to import, so each is imported when it is first needed.
+"""
 
 import re
 import unicodedata
 from functools import lru_cache
-
-import phonenumbers
-from email_validator import EmailNotValidError, validate_email
 
 from cuebook import ConfigurationError, InvalidInput
 from cuebook.actors.common import checks
@@ -18,14 +18,14 @@ _SCIENTIFIC = re.compile(r"\+?\d([.,]\d+)?e\+?\d+", re.IGNORECASE)
 _WRAPPING = re.compile(r"""^['="]+|"$|(?<=\d{7})[.,]00?$""")
 # No letters: the library would read them as keypad digits and reach somebody else.
 _DIALLABLE = re.compile(r"\(?\+?[\d\s().\-\u2010-\u2015]+")
-_TAKES_SMS = (
-    phonenumbers.PhoneNumberType.MOBILE,
-    phonenumbers.PhoneNumberType.FIXED_LINE_OR_MOBILE,
-)
 
 
-def check_region(region: str) -> str:
+def check_region(region: str | None) -> str:
     """The country of numbers that are written without a country code."""
+    if region is None:
+        return "SA"
+    import phonenumbers
+
     if region.upper() not in phonenumbers.SUPPORTED_REGIONS:
         raise ConfigurationError(
             f"CUEBOOK_PHONE_REGION must be a two-letter country code such as SA, not {region!r}"
@@ -58,6 +58,8 @@ def _is_mail_domain(domain: str) -> bool:
 
 
 def _checked_email(text: str) -> str:
+    from email_validator import EmailNotValidError, validate_email
+
     try:
         found = validate_email(
             text.removeprefix("mailto:"),
@@ -72,6 +74,8 @@ def _checked_email(text: str) -> str:
 
 
 def _phone(text: str, region: str) -> str:
+    import phonenumbers
+
     if _SCIENTIFIC.fullmatch(text):
         raise InvalidInput(
             f"{text!r} is a number that a spreadsheet shortened to scientific notation, which "
@@ -87,6 +91,7 @@ def _phone(text: str, region: str) -> str:
     if not phonenumbers.is_valid_number(number):
         hint = "" if "+" in digits else f" in {region}; others need + and the country code"
         raise InvalidInput(f"{text!r} is not a valid phone number{hint}")
-    if phonenumbers.number_type(number) not in _TAKES_SMS:
+    kinds = phonenumbers.PhoneNumberType
+    if phonenumbers.number_type(number) not in (kinds.MOBILE, kinds.FIXED_LINE_OR_MOBILE):
         raise InvalidInput(f"{text!r} is not a mobile number, so it cannot take an SMS")
     return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)

@@ -4,18 +4,23 @@ from collections.abc import Callable
 from dataclasses import fields
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.orm import Session
 
 from cuebook.actors.common import checks
 
 T = TypeVar("T")
 
 Row = sa.Row[*tuple[Any, ...]]
-Transaction = Session | sa.Connection
+
+if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
+    Transaction = Session | sa.Connection
+else:  # the ORM is slow to import, and only hosts use it
+    Transaction = Any
 
 
 class Moment(sa.TypeDecorator[datetime]):

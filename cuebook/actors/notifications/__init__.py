@@ -68,7 +68,7 @@ def install(
             raise ConfigurationError(f"the category {name!r} must be a Category(...)")
     checks.hooks(render=render, send=send, resolve_locale=resolve_locale, run_batch=run_batch)
     checks.hooks(reconcile_handoffs=reconcile_handoffs, normalise_callback=normalise_callback)
-    region = addresses.check_region(book.settings.text("CUEBOOK_PHONE_REGION") or "SA")
+    region = addresses.check_region(book.settings.text("CUEBOOK_PHONE_REGION"))
     routes = senders.host_routes(send) if send else senders.provider_routes(book)
     courier = Courier(categories, render, resolve_locale, routes)
     notifications = Notifications(
