@@ -1,7 +1,6 @@
 """From webhook to line or goods, with real processes, and a worker killed at every step."""
 
 import shutil
-import subprocess
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -9,39 +8,35 @@ from pathlib import Path
 import httpx
 import pytest
 
+from cuebook.actors.commerce import install
 from cuebook.sandbox import Sandbox
 from tests.commerce.support import PRICE, new_iccid
-from tests.notifications.support import environment, run, running
+from tests.notifications.forks import Command, printed
+from tests.notifications.support import environment, run
 from tests.support.backends import only
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 SUPPLIERS = "stc", "mobily", "zain", "warehouse"
 STEPS = "reconcile-payment", "process-payment", "initiate", "verify_identity", "complete"
-SCAN_OFTEN = """
-from cuebook.app import book
-book.migrate()
-book.packages["commerce"].store.schedule_recovery(every=1, stale_after=1)
-"""
 
 
 @only("postgres+redis")
 @pytest.mark.timeout(400)
-def test_no_order_is_forgotten_or_served_twice(backend, tmp_path):
+def test_no_order_is_forgotten_or_served_twice(backend, book, tmp_path):
+    install(book).store.schedule_recovery(every=1, stale_after=1)
     shutil.copy(Path(__file__).with_name("doomed.py"), tmp_path)
-    port, log = free_port(), tmp_path / "log"
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     with ExitStack() as stack:
         sandbox = stack.enter_context(Sandbox(public_url=url))
         env = environment(backend.environment, sandbox.environment(), {"CUEBOOK_API_TOKEN": "t"})
-        output = {"stdout": stack.enter_context(log.open("w")), "stderr": subprocess.STDOUT}
         api = stack.enter_context(
             httpx.Client(base_url=f"{url}/api", headers={"Authorization": "Bearer t"})
         )
 
         def start(*command):
-            process = running("-m", "cuebook", *command, env=env, cwd=tmp_path, **output)
-            return stack.enter_context(process)
+            return stack.enter_context(Command(*command, env=env, cwd=tmp_path)).process
 
         def post(path, **body):
             return api.post(path, json=body).raise_for_status().json()
@@ -50,7 +45,6 @@ def test_no_order_is_forgotten_or_served_twice(backend, tmp_path):
             with suppress(httpx.TransportError):
                 return api.put("/stock/router", json={"quantity": 10}).is_success
 
-        assert run("-c", SCAN_OFTEN, env=env, cwd=tmp_path).returncode == 0
         start("serve", "--port", port)
         start("scheduler", "--port", free_port())
         eventually(is_up, timeout=60)
@@ -73,7 +67,7 @@ def test_no_order_is_forgotten_or_served_twice(backend, tmp_path):
         def tend():
             """Restart the worker, and be an officer who asks the operator about held requests."""
             nonlocal worker
-            if worker.poll() is not None:
+            if not worker.is_alive():
                 worker = start("worker", "doomed")
             for case in api.get("/fallout").json():
                 if case["state"] == "held":
@@ -85,7 +79,7 @@ def test_no_order_is_forgotten_or_served_twice(backend, tmp_path):
                         resolution=resolution,
                         by="test",
                     )
-            time.sleep(0.2)
+            time.sleep(0.5)
             return len(api.get("/orders?status=fulfilled").json()) == 8
 
         eventually(tend, timeout=300)
@@ -101,7 +95,9 @@ def test_no_order_is_forgotten_or_served_twice(backend, tmp_path):
     }
     assert held & set(wanted["zain"])
     assert not held & set(wanted["stc"])
-    assert not [text for text in ("sandbox-secret", "XXXX", "899660100") if text in log.read_text()]
+    log = printed(tmp_path)
+    assert "activation-step" in log
+    assert not [text for text in ("sandbox-secret", "XXXX", "899660100") if text in log]
 
 
 def test_the_example(tmp_path):

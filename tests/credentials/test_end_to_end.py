@@ -4,8 +4,10 @@ from collections import Counter
 
 import pytest
 
+from cuebook.actors.credentials.issuance.jobs import ISSUE
 from tests.credentials.support import KEYS, requests
-from tests.notifications.support import environment, running
+from tests.notifications.forks import Command
+from tests.notifications.support import environment
 from tests.support.backends import only
 from tests.support.waiting import eventually
 
@@ -29,20 +31,22 @@ install(book, signer=Signer(os.environ["CUEBOOK_ISSUER_KEY"], "http://127.0.0.1:
 
 @only("postgres+redis")
 @pytest.mark.timeout(400)
-def test_no_item_is_issued_twice_and_every_one_is_accounted_for(backend, open_package, tmp_path):
+def test_no_item_is_issued_twice_and_every_one_is_accounted_for(
+    backend, book, open_package, tmp_path
+):
     (tmp_path / "app.py").write_text(APP)
     (signed := tmp_path / "signed").touch()
     batches = open_package().batches
     id = batches.submit(requests(500), key="k")["id"]
-    worker = "-m", "cuebook", "worker", "app", "--lanes", "credentials.issue-batch"
+    worker = "worker", "app", "--lanes", ISSUE
     place = {"env": environment(backend.environment, KEYS), "cwd": tmp_path}
     for _ in range(10):
         enough = signed.stat().st_size + 40
-        with running(*worker, **place) as process:
+        with Command(*worker, **place) as doomed:
             eventually(lambda enough=enough: signed.stat().st_size > enough, timeout=60)
-            process.kill()
-    with running(*worker, **place):
-        eventually(lambda: batches.get(id)["settledAt"], timeout=100)
+            doomed.process.kill()
+    with Command(*worker, **place):
+        eventually(lambda: book.jobs.find(ISSUE, id).state == "completed", timeout=100)
 
     batch, times = batches.get(id), Counter(map(int, signed.read_text().split()))
     issued = {item["index"] for item in batch["items"] if item["state"] == "ISSUED"}

@@ -1,6 +1,6 @@
 """The web server, the scheduler and workers as processes, with the sandbox's providers."""
 
-import subprocess
+import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 
@@ -10,7 +10,8 @@ import redis
 
 from cuebook.providers.configure import SANDBOX_SECRET
 from cuebook.sandbox import Sandbox
-from tests.notifications.support import ago, environment, run, running
+from tests.notifications.forks import Command, finished, printed
+from tests.notifications.support import ago, environment
 from tests.support.backends import only
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
@@ -30,7 +31,7 @@ def test_a_scheduled_batch_arrives_through_a_kill_a_flush_and_odd_callbacks(
     backend, tmp_path, provider
 ):
     (tmp_path / "quick.py").write_text(APP)
-    port, log = free_port(), tmp_path / "log"
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     out_of_order = ("delivered", "sent", "delivered")
     with ExitStack() as stack:
@@ -39,17 +40,15 @@ def test_a_scheduled_batch_arrives_through_a_kill_a_flush_and_odd_callbacks(
         env |= {"CUEBOOK_APP": "quick", "CUEBOOK_API_TOKEN": "token"}
         env |= {"CUEBOOK_SMS_PROVIDER": provider}
         env |= {f"CUEBOOK_LANE_NOTIFICATION_{name}_RATE": "off" for name in ("EMAIL", "SMS")}
-        output = {"stdout": stack.enter_context(log.open("w")), "stderr": subprocess.STDOUT}
 
         def start(*command):
-            process = running("-m", "cuebook", *command, env=env, cwd=tmp_path, **output)
-            return stack.enter_context(process)
+            return stack.enter_context(Command(*command, env=env, cwd=tmp_path)).process
 
         def is_up():
             with suppress(httpx.TransportError):
                 return api.get("/healthz").is_success
 
-        assert run("-m", "cuebook", "migrate", env=env, cwd=tmp_path).returncode == 0
+        finished("migrate", env=env, cwd=tmp_path)
         api = stack.enter_context(
             httpx.Client(base_url=url, headers={"Authorization": "Bearer token"})
         )
@@ -72,13 +71,18 @@ def test_a_scheduled_batch_arrives_through_a_kill_a_flush_and_odd_callbacks(
             kept = [(key, cache.dump(key)) for key in cache.scan_iter()]
             cache.flushdb()
         start("worker")
-        wanted = {("sent", 30), ("delivered", 30)}
-        eventually(lambda: api.get(status).json()["counts"].items() >= wanted, timeout=80)
+
+        def has_arrived():
+            time.sleep(0.3)
+            return api.get(status).json()["counts"].items() >= {("sent", 30), ("delivered", 30)}
+
+        eventually(has_arrived, timeout=80)
 
     taken = Counter(message.to for message in sandbox.accepted())
     assert [taken[phone] for phone in PHONES] == [1] * 30
     # An email that was in flight at the kill is sent again, since SMTP reports nothing back.
     assert all(taken[email] for email in EMAILS)
     assert sum(taken[email] for email in EMAILS) <= 30 + 10
+    assert "deliver-sms" in printed(tmp_path)
     for private in "@example.com", "9665000000", "Private words", SANDBOX_SECRET:
-        assert private not in log.read_text() + str(kept)
+        assert private not in printed(tmp_path) + str(kept)

@@ -1,6 +1,7 @@
 """The commands as people run them, each in a process of its own."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -10,12 +11,13 @@ from pathlib import Path
 import pytest
 
 from cuebook.actors.notifications import Recipient
+from tests.notifications.forks import Command, finished
 from tests.notifications.support import Host, environment, run, running
 from tests.support.backends import only
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
-NOTIFY = ("-m", "cuebook", "notify", ROOT / "examples/recipients.csv")
+NOTIFY = ("notify", ROOT / "examples/recipients.csv")
 TEXT = ("--subject", "Order {{ order }}", "--body", "Hello {{ name }}")
 
 SHORT_LEASE_APP = """
@@ -47,8 +49,7 @@ def test_the_example_in_the_docs(tmp_path):
 def test_notify_and_the_stock_dramatiq_command(backend, postgres, book, sandbox, tmp_path):
     where = {"env": environment(backend.environment, sandbox.environment()), "cwd": tmp_path}
     empty = where["env"] | {"CUEBOOK_DATABASE_URL": postgres.create_database()}
-    unmigrated = run(*NOTIFY, *TEXT, env=empty, cwd=tmp_path)
-    assert (unmigrated.returncode, "cuebook migrate" in unmigrated.stderr) == (1, True)
+    assert "cuebook migrate" in finished(*NOTIFY, *TEXT, env=empty, cwd=tmp_path, code=1).stderr
     host = Host(book)
     host.notifications.opt_out("email", Recipient("lina@example.com"))
     sandbox.fail("smtp", "refuse", to="omar@example.com")
@@ -56,8 +57,8 @@ def test_notify_and_the_stock_dramatiq_command(backend, postgres, book, sandbox,
     log = tmp_path / "worker.log"
     worker = ("-m", "dramatiq", "cuebook.app", "--processes", "1", "--log-file", log)
     with running(*worker, **where):
-        email = json.loads(run(*NOTIFY, *TEXT, "--json", **where).stdout)
-        assert run(*NOTIFY, *TEXT, "--channel", "sms", **where).returncode == 0
+        email = json.loads(finished(*NOTIFY, *TEXT, "--json", **where).stdout)
+        finished(*NOTIFY, *TEXT, "--channel", "sms", **where)
         eventually(lambda: not host.unfinished(), timeout=60)
 
     deliveries = host.notifications.deliveries(email["notification_id"])
@@ -74,16 +75,16 @@ def test_a_worker_killed_on_the_last_attempt_leaves_failed_terminal(
     (tmp_path / "short_lease.py").write_text(SHORT_LEASE_APP)
     one_attempt = {"CUEBOOK_LANE_NOTIFICATION_EMAIL_ATTEMPTS": "1"}
     env = environment(backend.environment, sandbox.environment(), one_attempt)
-    worker = ("-m", "cuebook", "worker", "short_lease")
+    worker = ("worker", "short_lease")
     host = Host(book)
     stored = host.notify()
     sandbox.fail("smtp", "hang")
 
-    with running(*worker, env=env, cwd=tmp_path) as first:
+    with Command(*worker, env=env, cwd=tmp_path) as first:
         eventually(sandbox.accepted, timeout=60)
-        first.kill()
+        first.process.kill()
     assert host.deliveries(stored)[0].status == "sending"
-    with running(*worker, env=env, cwd=tmp_path):
+    with Command(*worker, env=env, cwd=tmp_path):
         eventually(lambda: host.deliveries(stored)[0].status == "failed_terminal", timeout=60)
     assert [entry.outcome for entry in host.job(stored).history] == ["lost"]
     assert len(sandbox.accepted()) == 1
@@ -92,15 +93,13 @@ def test_a_worker_killed_on_the_last_attempt_leaves_failed_terminal(
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_run_says_that_it_waits_for_the_rate_limit_and_can_be_resumed(sandbox, tmp_path, stop):
     slow = environment(sandbox.environment(), {"CUEBOOK_LANE_NOTIFICATION_EMAIL_RATE": "1/600"})
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with running(*NOTIFY, *TEXT, "--run", env=slow, cwd=tmp_path, **pipes) as process:
-        assert any("1 of 4 done; waiting for the rate limit" in line for line in process.stderr)
-        process.send_signal(stop)
-        assert "3 queued, 1 sent." in process.stdout.read()
-        assert process.wait() == 130
+    with Command(*NOTIFY, *TEXT, "--run", env=slow, cwd=tmp_path) as command:
+        eventually(lambda: "1 of 4 done; waiting for the rate limit" in command.stderr, timeout=60)
+        os.kill(command.process.pid, stop)
+        assert (command.wait(), "3 queued, 1 sent." in command.stdout) == (130, True)
 
     fast = slow | {"CUEBOOK_LANE_NOTIFICATION_EMAIL_RATE": "off"}
-    assert run(*NOTIFY, *TEXT, "--run", env=fast, cwd=tmp_path).stdout.endswith("4 sent.\n")
+    assert finished(*NOTIFY, *TEXT, "--run", env=fast, cwd=tmp_path).stdout.endswith("4 sent.\n")
     assert len(sandbox.accepted()) == 4
 
 
@@ -125,12 +124,12 @@ def test_an_installed_copy_works_outside_the_checkout(package, sandbox, tmp_path
         shutil.copy(ROOT / name, source)
     where = {"env": environment(sandbox.environment(), {"PYTHONPATH": str(site)}), "cwd": tmp_path}
     pip = ("-m", "pip", "install", "--no-index", "--no-deps", "--no-build-isolation")
-    installed = run(*pip, "--target", site, package(source), **where)
+    installed = run(*pip, "--no-compile", "--target", site, package(source), **where)
     assert installed.returncode == 0, installed.stderr
     shutil.rmtree(source)
 
     assert run("-c", "import cuebook; print(cuebook.__file__)", **where).stdout.startswith(
         str(site)
     )
-    result = run(site / "bin/cuebook", *NOTIFY[2:], *TEXT, "--run", **where)
+    result = run(site / "bin/cuebook", *NOTIFY, *TEXT, "--run", **where)
     assert (result.returncode, len(sandbox.accepted("smtp"))) == (0, 4), result.stderr
