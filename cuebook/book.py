@@ -16,6 +16,7 @@ from cuebook.broker.broker import LedgerBroker
 from cuebook.model.catalog import Catalog, rule_overrides
 from cuebook.model.checks import Duration, seconds
 from cuebook.model.errors import ConfigurationError
+from cuebook.model.flow import Flow
 from cuebook.model.lanes import DEFAULT_CONCURRENCY, SHORTEST_LEASE, Lane, Rules
 from cuebook.model.policies import Keep, Rate, Retry
 from cuebook.model.schedules import schedule_of
@@ -90,13 +91,19 @@ class Cuebook:
         drain: Duration = 30,
         keep_completed: Keep | None = None,
         keep_failed: Keep | None = None,
+        global_concurrency: int | None = None,
+        partition_concurrency: int | None = None,
+        partition_rate: Rate | None = None,
+        ordered: bool = False,
     ) -> None:
-        """`concurrency` is for each worker process, and `rate` for all of them together."""
+        """`concurrency` is for each worker process. The other limits are over all of them."""
+        flow = Flow(global_concurrency, partition_concurrency, partition_rate, ordered)
         kept = {"keep_completed": keep_completed, "keep_failed": keep_failed}
         given = rule_overrides({"retry": retry, "deadline": deadline, **kept})
         rules = replace(self._catalog.defaults, **given)
         timers = seconds("lease", lease, minimum=SHORTEST_LEASE), seconds("drain", drain)
-        self._catalog.declare_lane(Lane(name, concurrency, rate, *timers, rules))
+        lane = Lane(name, concurrency, rate, *timers, rules, None if flow == Flow() else flow)
+        self._catalog.declare_lane(lane)
         self.broker.declare_queue(name)
 
     @overload

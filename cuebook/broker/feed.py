@@ -7,6 +7,7 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING
 
+from cuebook.broker.turns import Turns
 from cuebook.job.attempt import Attempt
 from cuebook.logs import error_fields, log
 from cuebook.model.checks import milliseconds
@@ -16,7 +17,7 @@ from cuebook.model.jobs import Claim, Ticket
 from cuebook.model.lanes import Lane
 from cuebook.model.policies import Rate
 from cuebook.model.states import Outcome
-from cuebook.persistence import claims, rates
+from cuebook.persistence import claims, flow, rates
 from cuebook.persistence.head import read_head
 
 if TYPE_CHECKING:
@@ -32,7 +33,9 @@ class Feed:
         self.fetched_at = time.monotonic()
         self._shift = shift
         self._name = name
-        self._source = shift.transport.open(name, self._read_head)
+        limits = shift.controls.lane(name).flow
+        self._turns = limits and Turns(name, limits)
+        self._source = shift.transport.open(name, self._read_head, polled=limits is not None)
         self._throttled: tuple[Rate | None, float] = None, 0
         self._unanswered: tuple[claims.ClaimRequest, int] | None = None
         self._failing = False
@@ -68,11 +71,16 @@ class Feed:
             self._source.wait(timeout)
         return attempts
 
+    def nudge(self) -> None:
+        """A job has ended, which may let one start that a limit held back."""
+        self._source.ring()
+
     def _reason_to_rest(self, lane: Lane) -> float:
         if self._shift.slots.closed or self._shift.controls.is_paused(lane.name):
             return _NAP
         rate, until = self._throttled
-        return min(max(until - time.monotonic(), 0), _NAP) if rate == lane.rate else 0
+        until = max(until if rate == lane.rate else 0, self._shift.controls.slowed_until(lane.name))
+        return min(max(until - time.monotonic(), 0), _NAP)
 
     def _fill(self, lane: Lane, room: int) -> list[Attempt]:
         shift, used = self._shift, 0
@@ -94,6 +102,10 @@ class Feed:
                 self._unanswered, used = (request, room), room
                 raise
             used = len(claimed)
+            if not claimed:
+                shift.controls.refresh_if_stale()  # another worker may have slowed the lane
+            elif self._turns:
+                self._turns.served(claimed)
             return self._start(lane, claimed, began)
         finally:
             self._give_back(room - used)
@@ -102,15 +114,18 @@ class Feed:
         self, lane: Lane, request: claims.ClaimRequest, room: int, tickets: list[Ticket]
     ) -> list[Claim]:
         shift = self._shift
-        if lane.rate is None:
+        if lane.rate is None and lane.flow is None:
             with shift.pool.write() as connection:
                 return claims.claim(connection, request, room)
         (around_claim,) = shift.broker.hooks("around_claim")
         with shift.pool.transaction() as connection:
             rates.lock_lane(connection, lane.name)
-            claimed, sleep = around_claim(
-                connection, lane, room, partial(claims.claim, connection, request)
-            )
+            claim = partial(claims.claim, connection, request)
+            if lane.flow is not None:
+                claim = partial(flow.claim, connection, lane.flow, request)
+            if lane.rate is None:
+                return claim(room)
+            claimed, sleep = around_claim(connection, lane, room, claim)
         if sleep:
             self._throttled = lane.rate, time.monotonic() + sleep
             taken = {claim.number for claim in claimed}
@@ -141,4 +156,6 @@ class Feed:
     def _read_head(self, limit: int, ahead_ms: int) -> list[Ticket]:
         with self._shift.pool.read() as connection:
             actors = self._shift.ledger.catalog.actors
+            if self._turns:
+                return self._turns.read(connection, actors, limit)
             return read_head(connection, self._name, actors, limit, ahead_ms)

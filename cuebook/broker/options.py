@@ -16,7 +16,9 @@ from cuebook.model.jobs import MAX_KEY_LENGTH, MAX_NAME_LENGTH, MAX_PRIORITY, Ne
 from cuebook.model.records import to_epoch_ms
 from cuebook.model.schedules import SCHEDULE_OPTIONS
 
-SEND_OPTIONS = frozenset({"key", "priority", "run_at", "delay", "revive", "session"})
+SEND_OPTIONS = frozenset(
+    {"key", "priority", "run_at", "delay", "revive", "session", "partition", "expires_at"}
+)
 _DECLARED_OPTIONS = RULE_OPTIONS | SCHEDULE_OPTIONS
 
 
@@ -46,13 +48,13 @@ def new_job(
     if not isinstance(revive, bool) or (revive and key is None):
         raise InvalidInput("revive must be True or False, and True needs a key")
     delay_ms = _delay_ms(options.get("delay") if delay is None else delay)
-    if (run_at := options.get("run_at")) is not None:
-        if delay_ms:
-            raise InvalidInput("give run_at or delay, not both")
-        moment = check_moment("run_at", run_at)
-        if moment.year > 9000:
-            raise InvalidInput(f"run_at is too far off: the year {moment.year}")
-        run_at = max(to_epoch_ms(moment), 0)
+    run_at = _moment("run_at", options)
+    if run_at is not None and delay_ms:
+        raise InvalidInput("give run_at or delay, not both")
+    if (partition := options.get("partition")) is not None:
+        partition = label("partition", partition, limit=MAX_NAME_LENGTH, error=InvalidInput)
+    elif lane in catalog.lanes and catalog.lanes[lane].flow:
+        partition = ""  # so that it too can be found behind a partition's backlog
     # Dramatiq's worker would park a message with an `eta` in memory.
     kept = {name: value for name, value in options.items() if name not in SEND_OPTIONS}
     kept.pop("eta", None)
@@ -67,7 +69,17 @@ def new_job(
         delay_ms=delay_ms,
         revive=revive,
         watched=catalog.rules(lane, actor).on_change is not None,
+        partition=partition,
+        expires_at=_moment("expires_at", options),
     )
+
+
+def _moment(name: str, options: dict[str, Any]) -> int | None:
+    if (given := options.get(name)) is None:
+        return None
+    if (moment := check_moment(name, given)).year > 9000:
+        raise InvalidInput(f"{name} is too far off: the year {moment.year}")
+    return max(to_epoch_ms(moment), 0)
 
 
 def _delay_ms(delay: object) -> int:

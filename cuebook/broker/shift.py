@@ -6,10 +6,11 @@ import secrets
 import socket
 import threading
 import time
+from functools import partial
 
 import dramatiq
 
-from cuebook.broker import controls
+from cuebook.broker import chores, controls
 from cuebook.broker.feed import Feed
 from cuebook.broker.hooks import HookedBroker
 from cuebook.broker.leases import Leases
@@ -65,6 +66,8 @@ class Shift:
             Ticker("renew", leases.period, leases.renew),
             Ticker("reap", leases.period, leases.reap),
             Ticker("controls", lambda: controls.PERIOD, self.controls.refresh),
+            Ticker("expire", lambda: chores.EXPIRY_PERIOD, partial(chores.expire_jobs, self)),
+            Ticker("progress", lambda: chores.PROGRESS_PERIOD, partial(chores.save_progress, self)),
         ]
 
     @property
@@ -82,6 +85,11 @@ class Shift:
             self.saved_all = False
         self.finished_at[attempt.lane.name] = attempt.ended_at
         self.broker.emit_after("settle", attempt, result)
+        if attempt.lane.flow is not None:
+            self.feeds[attempt.lane.name].nudge()
+
+    def slow(self, lane: str, seconds: float) -> None:
+        self.controls.slow(lane, seconds)
 
     def release(self, attempt: Attempt, *, running: bool, claimed: bool) -> None:
         if claimed:

@@ -5,15 +5,16 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Protocol
 
 from cuebook.job.committer import Committer, Pending, Route
 from cuebook.model.effects import Dispatch
-from cuebook.model.endings import Ending
+from cuebook.model.endings import COMPLETED, Ending
 from cuebook.model.errors import ClaimLost
 from cuebook.model.jobs import Claim
 from cuebook.model.lanes import Lane
-from cuebook.model.states import Outcome
+from cuebook.model.records import Progress
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.progress import Kind, Write
 from cuebook.persistence.settling import Receipt
@@ -31,6 +32,8 @@ class Crew(Protocol):
     def release(self, attempt: "Attempt", *, running: bool, claimed: bool) -> None: ...
 
     def replace_thread(self, thread: threading.Thread) -> None: ...
+
+    def slow(self, lane: str, seconds: float) -> None: ...
 
 
 class Latch:
@@ -68,6 +71,8 @@ class Attempt:
         self.thread: threading.Thread | None = None
         self.ending: Ending | None = None
         self.is_settled = False
+        self.progress: Progress | None = None
+        self.saved_progress: Progress | None = None
         self.error_fields: dict[str, str] = {}
         self.sever_transaction: Callable[[], None] | None = None
         self.route = Route()
@@ -117,10 +122,17 @@ class Attempt:
         if saved is not None:
             self._settled(saved)
         else:
-            self.route.careful |= ending.outcome is not Outcome.COMPLETED
+            ending = self.in_full(ending)
+            if ending.slows_lane:
+                self.crew.slow(self.lane.name, ending.delay or 0)
+            self.route.careful |= ending is not COMPLETED
             write = Write(Kind.END, self.claim, ending=ending)
             self.crew.committer.submit(Pending(write, self.route, self._settled))
         return True
+
+    def in_full(self, ending: Ending) -> Ending:
+        """With whatever else is to be saved along with it."""
+        return ending if self.progress is None else replace(ending, progress=self.progress)
 
     def abandon(self, ending: Ending) -> None:
         """End the attempt from outside, leaving its thread to whatever it is stuck in."""

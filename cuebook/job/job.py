@@ -14,10 +14,11 @@ from cuebook.job.effects import EffectRequest, perform
 from cuebook.job.journal import Before, Journal
 from cuebook.job.transaction import fenced_transaction, refuse_inside_transaction
 from cuebook.model import endings
-from cuebook.model.checks import Duration, known_names, label, seconds
+from cuebook.model.checks import Duration, known_names, label, seconds, whole_number
 from cuebook.model.effects import Effect, Fate, IfUnknown, blockers, effects_of
 from cuebook.model.errors import InvalidInput, LedgerUnavailable, OutcomeUnknown, WrongState
 from cuebook.model.jobs import MAX_KEY_LENGTH
+from cuebook.model.records import Progress
 from cuebook.persistence import settling
 from cuebook.persistence.claims import read_claim
 from cuebook.persistence.progress import Kind, Write, write_progress
@@ -25,6 +26,7 @@ from cuebook.persistence.progress import Kind, Write, write_progress
 T = TypeVar("T")
 
 _CANCEL_POLL = 0.5
+_MOST_STEPS = 2**53
 _POLICIES = {"hold": IfUnknown.HOLD, "repeat": IfUnknown.REPEAT}
 
 running: ContextVar["Job | None"] = ContextVar("cuebook_job", default=None)
@@ -76,6 +78,12 @@ class Job:
                 _, self._cancel_requested = read_claim(connection, self._attempt.claim)
             self._next_cancel_poll = time.monotonic() + _CANCEL_POLL
         return self._cancel_requested
+
+    def progress(self, done: int, total: int | None = None) -> None:
+        """Show how far the job is. It only notes the numbers, so call it as often as you like."""
+        for name, count in ("done", done), ("total", total or 0):
+            whole_number(name, count, minimum=0, maximum=_MOST_STEPS, error=InvalidInput)
+        self._attempt.progress = Progress(done, total)
 
     def effect(
         self,
@@ -142,7 +150,12 @@ class Job:
             attempt.end(endings.COMPLETED, saved=settling.COMPLETED)
 
     def _complete(self, connection: sa.Connection) -> None:
-        write_progress(connection, [Write(Kind.END, self._attempt.claim)])
+        attempt = self._attempt
+        write = Write(Kind.END, attempt.claim, ending=attempt.in_full(endings.COMPLETED))
+        if write.ending is endings.COMPLETED:
+            write_progress(connection, [write])
+        else:
+            settling.settle(attempt.crew.ledger, connection, [write])
 
     def __repr__(self) -> str:
         return f"Job({self.id}, actor={self.actor!r}, attempt={self.attempt})"

@@ -11,7 +11,7 @@ from cuebook.logs import error_fields
 from cuebook.model.catalog import RULE_OPTIONS
 from cuebook.model.checks import seconds
 from cuebook.model.endings import COMPLETED, Ending, describe
-from cuebook.model.errors import Cancelled, InvalidInput, OutcomeUnknown, Permanent, Snooze
+from cuebook.model.errors import Cancelled, InvalidInput, NotSent, OutcomeUnknown, Permanent, Snooze
 from cuebook.model.states import Outcome
 
 _REJECTED = Ending(Outcome.ERROR, "a middleware rejected the message", final=True)
@@ -48,12 +48,16 @@ class Retries(Middleware):
 
 
 def _ending_for(error: BaseException, message: ClaimedMessage) -> Ending:
-    if isinstance(error, Snooze):
-        try:
+    try:
+        if isinstance(error, Snooze):
             delay = seconds("Snooze", error.seconds, error=InvalidInput)
-        except InvalidInput as invalid:
-            return Ending.of(Outcome.ERROR, invalid)
-        return Ending(Outcome.SNOOZED, delay=delay, started=not isinstance(error, TooEarly))
+            return Ending(Outcome.SNOOZED, delay=delay, started=not isinstance(error, TooEarly))
+        if isinstance(error, NotSent) and error.retry_after is not None:
+            delay = seconds("retry_after", error.retry_after, error=InvalidInput)
+            why = describe(error)
+            return Ending(Outcome.SNOOZED, why, delay=delay, started=False, slows_lane=True)
+    except InvalidInput as invalid:
+        return Ending.of(Outcome.ERROR, invalid)
     if isinstance(error, Cancelled):
         return Ending(Outcome.CANCELLED, describe(error))
     if isinstance(error, OutcomeUnknown):

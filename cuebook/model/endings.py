@@ -10,6 +10,7 @@ from cuebook.model.checks import milliseconds, storable
 from cuebook.model.effects import Dispatch, blockers, quiet_at
 from cuebook.model.errors import OutcomeUnknown
 from cuebook.model.policies import Retry
+from cuebook.model.records import Progress
 from cuebook.model.states import Outcome, State
 
 _MAX_ERROR_LENGTH = 2000
@@ -27,6 +28,8 @@ class Ending:
     final: bool = False  # no retry, whatever is left of the budget
     delay: float | None = None  # instead of the backoff
     started: bool = True  # false when the attempt only found out that it came too early
+    slows_lane: bool = False  # no job of the lane starts for `delay`
+    progress: Progress | None = None
 
     @classmethod
     def of(cls, outcome: Outcome, error: BaseException, *, final: bool = False) -> Self:

@@ -65,9 +65,17 @@ class OutcomeUnknown(CuebookError):
 
 
 class NotSent(CuebookError):
-    """Raise it when a call certainly did not take effect and is worth trying again."""
+    """Raise it when a call certainly did not take effect and is worth trying again.
+
+    With `retry_after`, the job's whole lane rests for that long, and no attempt is spent.
+    """
 
     code = "NOT_SENT"
+    retry_after: float | timedelta | None = None
+
+    def __init__(self, *args: object, retry_after: float | timedelta | None = None) -> None:
+        super().__init__(*args)
+        self.retry_after = retry_after
 
 
 class Permanent(CuebookError):

@@ -21,6 +21,8 @@ class NewJob:
     delay_ms: int = 0
     revive: bool = False
     watched: bool = False  # its actor has an `on_change` hook
+    partition: str | None = None
+    expires_at: int | None = None
 
 
 class Ticket(NamedTuple):

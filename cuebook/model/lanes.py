@@ -7,6 +7,7 @@ from typing import Any
 
 from cuebook.model.checks import instance_of, whole_number
 from cuebook.model.errors import ConfigurationError
+from cuebook.model.flow import Flow
 from cuebook.model.policies import Keep, Rate, Retry
 from cuebook.model.records import JobRecord
 
@@ -45,6 +46,7 @@ class Lane:
     lease: float = 30
     drain: float = 30
     rules: Rules = field(default_factory=Rules)
+    flow: Flow | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(

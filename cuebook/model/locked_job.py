@@ -31,6 +31,10 @@ class LockedJob:
     lease_until: int | None
     changed_at: int
     now: int
+    expires_at: int | None = None
+    progress_done: int | None = None
+    progress_total: int | None = None
+    result: str | None = None
     dispatches: dict[tuple[int, int], Dispatch] = field(default_factory=dict)
 
     edited: bool = False
@@ -53,11 +57,13 @@ class LockedJob:
     def wait_until(self, run_at: int) -> None:
         self.move(State.WAITING)
         self.run_at = max(run_at, quiet_at(self.dispatches.values()))
+        self._keep_if_under_way()
 
     def restart(self, run_at: int) -> None:
         """Back to waiting with a fresh budget. Its effects stay."""
         self.wait_until(run_at)
         self.attempts, self.starts, self.cancel_requested = 0, 0, False
+        self.expires_at = None
 
     def end_attempt(self, ending: Ending, retry: Retry) -> Outcome:
         verdict = decide(
@@ -86,6 +92,9 @@ class LockedJob:
         self.run_at = verdict.run_at or self.run_at
         if verdict.error is not None or verdict.state is State.COMPLETED:
             self.error = verdict.error
+        if ending.progress is not None:
+            self.progress_done, self.progress_total = ending.progress
+        self._keep_if_under_way()
         return verdict.outcome
 
     def put(self, dispatch: Dispatch) -> None:
@@ -98,6 +107,7 @@ class LockedJob:
         if (stored := self.dispatches.get(report.token)) is not None:
             was_blocked = self.state is State.HELD and bool(self.unknown)
             self.put(stored.learn(report))
+            self._keep_if_under_way()
             if was_blocked:
                 self._release()
 
@@ -125,6 +135,17 @@ class LockedJob:
             self.error = describe(OutcomeUnknown(unknown[0].name))
         else:
             self.move(State.CANCELLED)
+
+    def expire(self) -> None:
+        self.cancel()
+        if self.state is State.CANCELLED:
+            self.error = "the job expired before it could start"
+
+    def _keep_if_under_way(self) -> None:
+        """A job that has changed the outside world must get to finish, however late."""
+        calls = self.dispatches.values()
+        if self.expires_at is not None and any(call.fate is Fate.HAPPENED for call in calls):
+            self.expires_at, self.edited = None, True
 
     def _release(self) -> None:
         if self.unknown:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuebook.model.effects import Effect
 from cuebook.model.states import Outcome, State
@@ -18,6 +18,11 @@ def to_datetime(epoch_ms: int) -> datetime:
 def to_epoch_ms(moment: datetime) -> int:
     """Rounded up, so that nothing runs early."""
     return -((_EPOCH - moment) // timedelta(milliseconds=1))
+
+
+class Progress(NamedTuple):
+    done: int
+    total: int | None
 
 
 @dataclass(frozen=True)
@@ -62,3 +67,7 @@ class JobRecord:
     history: list[AttemptRecord] = field(repr=False)
     effects: Mapping[str, Effect] = field(repr=False)
     actions: list[ActionRecord] = field(repr=False)
+    partition: str | None = field(default=None, repr=False)
+    expires_at: datetime | None = field(default=None, repr=False)
+    progress: Progress | None = field(default=None, repr=False)
+    result: Any = field(default=None, repr=False)

@@ -18,7 +18,8 @@ class Lanes:
         self._control(lane, action("pause", by, reason), paused=True)
 
     def resume(self, lane: str, *, by: str | None = None, reason: str | None = None) -> None:
-        self._control(lane, action("resume", by, reason), paused=False)
+        """It also ends a rest that a provider asked for."""
+        self._control(lane, action("resume", by, reason), paused=False, slowed_until=None)
 
     def set_rate(
         self, lane: str, rate: Rate | None, *, by: str | None = None, reason: str | None = None

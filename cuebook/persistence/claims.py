@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from cuebook.model.jobs import Claim
+from cuebook.model.records import Progress
 from cuebook.persistence.sql import Dialect, Now, Statement, pack
 from cuebook.persistence.tables import NOT_WAITING, jobs
 
@@ -24,11 +25,14 @@ class ClaimRequest:
 
 @Statement
 def _claim(sql: Dialect) -> str:
+    slowed = f"SELECT 1 FROM cuebook_lanes WHERE name = :lane AND slowed_until > {sql.now}"
     # `|| ''` keeps the planner on the primary key: stale statistics make it walk the whole lane.
     due = f"""
         SELECT number FROM cuebook_jobs
         WHERE number {sql.among_list("numbers")} AND state || '' = 'waiting' AND lane = :lane
           AND run_at <= {sql.now} AND actor {sql.among_list("actors", "text")}
+          AND (expires_at IS NULL OR expires_at > {sql.now})
+          AND NOT EXISTS ({slowed})
         ORDER BY priority, run_at, number LIMIT :limit {sql.skip_locked}
     """
     return f"""
@@ -94,6 +98,22 @@ def renew(connection: sa.Connection, leases: Sequence[tuple[Claim, int]]) -> set
     numbers = [claim.number for claim, _ in leases]
     renewed = _renew(connection, lease=pack(rows), numbers=pack(numbers))
     return {(number, fence) for number, fence in renewed}
+
+
+@Statement
+def _report_progress(sql: Dialect) -> str:
+    free = f"SELECT number FROM cuebook_jobs WHERE number {sql.among_list('numbers')}"
+    return f"""
+        UPDATE cuebook_jobs SET progress_done = step.done, progress_total = step.total
+        FROM {sql.rows("step", job="bigint", held_at="bigint", done="bigint", total="bigint")}
+        WHERE number {sql.among(f"{free} {sql.skip_locked}")}
+          AND number = step.job AND fence = step.held_at
+    """
+
+
+def report_progress(connection: sa.Connection, steps: Sequence[tuple[Claim, Progress]]) -> None:
+    rows = [{"job": c.number, "held_at": c.fence, **step._asdict()} for c, step in steps]
+    _report_progress(connection, step=pack(rows), numbers=pack([row["job"] for row in rows]))
 
 
 def expired(

@@ -1,7 +1,7 @@
 """What operators change: single jobs, and lanes. Each action is recorded with who and why."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
@@ -23,6 +23,7 @@ class Action:
 class LaneControl:
     paused: bool = False
     rate: str | None = None
+    slowed_ms: int = field(default=0, compare=False)  # what is left of a provider's `retry_after`
 
     def rate_in_force(self, declared: Rate | None) -> Rate | None:
         return declared if self.rate is None else parse_rate("the stored rate", self.rate)
@@ -46,9 +47,19 @@ def delete_jobs(connection: sa.Connection, numbers: Sequence[int]) -> None:
 
 
 def read_lane_controls(connection: sa.Connection) -> dict[str, LaneControl]:
-    return {
-        row.name: LaneControl(row.paused, row.rate) for row in connection.execute(lanes.select())
-    }
+    c = lanes.c
+    rows = connection.execute(sa.select(c.name, c.paused, c.rate, c.slowed_until - Now()))
+    return {name: LaneControl(paused, rate, max(ms or 0, 0)) for name, paused, rate, ms in rows}
+
+
+def slow_lane(connection: sa.Connection, lane: str, until: int) -> None:
+    insert = upsert(connection, lanes).values(name=lane, slowed_until=until)
+    later = sa.func.coalesce(lanes.c.slowed_until, 0) < until
+    connection.execute(
+        insert.on_conflict_do_update(
+            index_elements=[lanes.c.name], set_={"slowed_until": until}, where=later
+        )
+    )
 
 
 def last_action(connection: sa.Connection, subject: str) -> ActionRecord | None:

@@ -1,13 +1,16 @@
-"""A lane's sliding rate window, kept in SQL so that losing Redis releases no burst."""
+"""Sliding rate windows, kept in SQL so that losing Redis releases no burst."""
+
+from collections import Counter
+from collections.abc import Collection
 
 import sqlalchemy as sa
 
 from cuebook.model.checks import milliseconds
 from cuebook.model.policies import Rate
 from cuebook.persistence.sql import Now, upsert
-from cuebook.persistence.tables import lanes, rate_debits
+from cuebook.persistence.tables import lanes, partition_debits, rate_debits
 
-d = rate_debits.c
+d, p = rate_debits.c, partition_debits.c
 
 
 def _window_ms(rate: Rate) -> int:
@@ -35,3 +38,25 @@ def debit(connection: sa.Connection, lane: str, rate: Rate, claims: int) -> None
     insert = upsert(connection, rate_debits).values(lane=lane, at=Now(), claims=claims)
     more = {"claims": d.claims + claims}
     connection.execute(insert.on_conflict_do_update(index_elements=[d.lane, d.at], set_=more))
+
+
+def partition_claims(
+    connection: sa.Connection, lane: str, rate: Rate, partitions: Collection[str]
+) -> Counter[str]:
+    """How many claims each of these partitions has in the window."""
+    query = sa.select(p.partition, sa.func.sum(p.claims)).where(
+        p.lane == lane, p.partition.in_(partitions), p.at > Now() - _window_ms(rate)
+    )
+    return Counter(dict(connection.execute(query.group_by(p.partition)).all()))
+
+
+def debit_partitions(
+    connection: sa.Connection, lane: str, rate: Rate, claims: Counter[str]
+) -> None:
+    past = p.at <= Now() - _window_ms(rate)
+    connection.execute(partition_debits.delete().where(p.lane == lane, past))
+    rows = [{"lane": lane, "partition": k, "at": Now(), "claims": n} for k, n in claims.items()]
+    insert = upsert(connection, partition_debits).values(rows)
+    more = {"claims": p.claims + insert.excluded.claims}
+    key = list(partition_debits.primary_key)
+    connection.execute(insert.on_conflict_do_update(index_elements=key, set_=more))

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from cuebook.model.effects import Dispatch, Fate, IfUnknown, effects_of
-from cuebook.model.records import ActionRecord, AttemptRecord, JobRecord, to_datetime
+from cuebook.model.records import ActionRecord, AttemptRecord, JobRecord, Progress, to_datetime
 from cuebook.model.states import Outcome, State
 from cuebook.persistence.sql import Now
 from cuebook.persistence.tables import actions, attempts, dispatches
@@ -58,7 +58,7 @@ def _record(
     if state is State.COMPLETED:
         times = to_datetime(row.started_at), to_datetime(row.changed_at)
         history.append(AttemptRecord(row.attempts, row.worker, *times, Outcome.COMPLETED))
-    payload = json.loads(row.payload)
+    payload, done = json.loads(row.payload), row.progress_done
     return JobRecord(
         id=row.id,
         actor=row.actor,
@@ -77,4 +77,7 @@ def _record(
         history=history,
         effects=effects_of(calls),
         actions=acted,
+        partition=row.partition or None,
+        expires_at=None if row.expires_at is None else to_datetime(row.expires_at),
+        progress=None if done is None else Progress(done, row.progress_total),
     )

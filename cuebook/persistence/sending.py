@@ -18,7 +18,7 @@ from cuebook.persistence.transitions import lock_jobs, save_jobs
 _CHUNK_ROWS = 1000
 _CHUNK_BYTES = 4 * 1024 * 1024
 _TRIES = 3
-_COLUMNS = "id, lane, actor, key, priority, watched, payload"
+_COLUMNS = "id, lane, actor, key, priority, watched, payload, partition, expires_at"
 
 
 class Earlier(NamedTuple):
@@ -40,14 +40,14 @@ def _insert(sql: Dialect, source: str) -> str:
 @Statement
 def _insert_one(sql: Dialect) -> str:
     run_at = f"coalesce(:run_at, {sql.now} + :delay_ms)"
-    values = ":id, :lane, :actor, :key, :priority, :watched, :payload"
+    values = ":id, :lane, :actor, :key, :priority, :watched, :payload, :partition, :expires_at"
     return _insert(sql, f"VALUES ({values}, {run_at}, {sql.now}, {sql.now})")
 
 
 @Statement
 def _insert_many(sql: Dialect) -> str:
-    text = dict.fromkeys(["id", "lane", "actor", "key", "payload"], "text")
-    whole = dict.fromkeys(["place", "priority", "run_at", "delay_ms"], "bigint")
+    text = dict.fromkeys(["id", "lane", "actor", "key", "payload", "partition"], "text")
+    whole = dict.fromkeys(["place", "priority", "run_at", "delay_ms", "expires_at"], "bigint")
     return _insert(
         sql,
         f"""SELECT {_COLUMNS}, coalesce(run_at, {sql.now} + delay_ms), {sql.now}, {sql.now}
@@ -114,6 +114,7 @@ def _find_earlier(
         for locked in failed:
             job = revive[locked.number]
             locked.restart(locked.now + job.delay_ms if job.run_at is None else job.run_at)
+            locked.expires_at = job.expires_at
         save_jobs(ledger, connection, failed)
     return {job.id: Earlier(row.id, row.lane, row.payload) for job, row in pairs}
 
@@ -130,6 +131,8 @@ def _row(place: int, job: NewJob) -> dict[str, object]:
         "payload": job.payload,
         "run_at": job.run_at,
         "delay_ms": job.delay_ms,
+        "partition": job.partition,
+        "expires_at": job.expires_at,
     }
 
 

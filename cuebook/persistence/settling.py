@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from cuebook.model.checks import milliseconds
 from cuebook.model.effects import Fate
 from cuebook.model.endings import Ending
 from cuebook.model.locked_job import LockedJob
 from cuebook.model.states import Outcome, State
+from cuebook.persistence.controls import slow_lane
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.progress import Kind, Write
 from cuebook.persistence.tables import jobs
@@ -47,6 +49,9 @@ def settle(
         else:
             receipts.append(None if write.claim.number in busy else FENCED)
     save_jobs(ledger, connection, list(locked.values()))
+    for write, receipt in zip(writes, receipts, strict=True):
+        if receipt and receipt.accepted and write.ending:
+            _follow(connection, locked[write.claim.number], write.ending)
     return receipts
 
 
@@ -66,6 +71,12 @@ def _apply(ledger: Ledger, job: LockedJob, write: Write) -> Receipt:
     assert write.ending is not None
     outcome = job.end_attempt(write.ending, ledger.catalog.rules(job.lane, job.actor).retry)
     return Receipt(True, job.state, outcome)
+
+
+def _follow(connection: sa.Connection, job: LockedJob, ending: Ending) -> None:
+    """What an ending does beyond its own job, in the same transaction."""
+    if ending.slows_lane:
+        slow_lane(connection, job.lane, job.now + milliseconds(ending.delay or 0))
 
 
 def reap(ledger: Ledger, connection: sa.Connection, leases: Mapping[int, int]) -> list[LockedJob]:

@@ -9,6 +9,9 @@ metadata = sa.MetaData()
 # Literal, because neither database matches a partial index against a bound value.
 WAITING = sa.text("state = 'waiting'")
 NOT_WAITING = sa.text("state <> 'waiting'")
+EXPIRING = sa.text("expires_at IS NOT NULL AND state = 'waiting'")
+PARTITION_WAITING = sa.text("partition IS NOT NULL AND state = 'waiting'")
+PARTITION_UNFINISHED = sa.text("partition IS NOT NULL AND state IN ('waiting', 'active', 'held')")
 
 _SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 _KEYED = sa.text("key IS NOT NULL")
@@ -18,6 +21,10 @@ _STORED_STATES = ", ".join(f"'{state}'" for state in MOVES)
 def _job() -> sa.Column[int]:
     owner = sa.ForeignKey("cuebook_jobs.number", ondelete="CASCADE")
     return sa.Column("job", sa.BigInteger, owner, primary_key=True)
+
+
+def _partial(name: str, where: sa.TextClause, *columns: str, unique: bool = False) -> sa.Index:
+    return sa.Index(name, *columns, unique=unique, postgresql_where=where, sqlite_where=where)
 
 
 jobs = sa.Table(
@@ -44,29 +51,24 @@ jobs = sa.Table(
     sa.Column("worker", sa.Text),
     sa.Column("error", sa.Text),
     sa.Column("payload", sa.Text, nullable=False),  # not jsonb, which reorders keys and numbers
+    sa.Column("expires_at", sa.BigInteger),
+    sa.Column("progress_done", sa.BigInteger),
+    sa.Column("progress_total", sa.BigInteger),
+    sa.Column("partition", sa.Text),  # empty for a job without one on a lane that has them
+    sa.Column("result", sa.Text),
     sa.CheckConstraint(f"state IN ({_STORED_STATES})", name="cuebook_jobs_state"),
     sa.CheckConstraint("(state = 'active') = (lease_until IS NOT NULL)", name="cuebook_jobs_lease"),
     sa.Index("cuebook_jobs_id", "id", unique=True),
-    sa.Index(
-        "cuebook_jobs_key",
-        "key",
-        "actor",
-        unique=True,
-        postgresql_where=_KEYED,
-        sqlite_where=_KEYED,
+    _partial("cuebook_jobs_key", _KEYED, "key", "actor", unique=True),
+    _partial("cuebook_jobs_waiting", WAITING, "lane", "actor", "priority", "run_at", "number"),
+    _partial("cuebook_jobs_others", NOT_WAITING, "lane", "state", "changed_at", "number"),
+    _partial("cuebook_jobs_expiring", EXPIRING, "lane", "expires_at"),
+    _partial(
+        "cuebook_jobs_partition_waiting",
+        PARTITION_WAITING,
+        *("lane", "partition", "priority", "run_at", "number"),
     ),
-    sa.Index(
-        "cuebook_jobs_waiting",
-        *("lane", "actor", "priority", "run_at", "number"),
-        postgresql_where=WAITING,
-        sqlite_where=WAITING,
-    ),
-    sa.Index(
-        "cuebook_jobs_others",
-        *("lane", "state", "changed_at", "number"),
-        postgresql_where=NOT_WAITING,
-        sqlite_where=NOT_WAITING,
-    ),
+    _partial("cuebook_jobs_partition_order", PARTITION_UNFINISHED, "lane", "partition", "number"),
     sqlite_autoincrement=True,
 )
 
@@ -122,6 +124,7 @@ lanes = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("paused", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("rate", sa.Text),  # an operator's override: "30/60" or "off"
+    sa.Column("slowed_until", sa.BigInteger),  # a provider asked for no calls before this
 )
 
 rate_debits = sa.Table(
@@ -131,3 +134,25 @@ rate_debits = sa.Table(
     sa.Column("at", sa.BigInteger, primary_key=True),
     sa.Column("claims", sa.Integer, nullable=False),
 )
+
+partition_debits = sa.Table(
+    "cuebook_partition_debits",
+    metadata,
+    sa.Column("lane", sa.Text, primary_key=True),
+    sa.Column("partition", sa.Text, primary_key=True),
+    sa.Column("at", sa.BigInteger, primary_key=True),
+    sa.Column("claims", sa.Integer, nullable=False),
+    sa.Index("cuebook_partition_debits_at", "lane", "at"),
+)
+
+# Groups with a completion callback that is still to be sent.
+groups = sa.Table(
+    "cuebook_groups",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("remaining", sa.BigInteger, nullable=False),
+    sa.Column("changed_at", sa.BigInteger, nullable=False),
+)
+
+# Outlives the jobs, so that importing again repeats none that has since run and been pruned.
+imported = sa.Table("cuebook_imported", metadata, sa.Column("id", sa.Text, primary_key=True))

@@ -20,6 +20,9 @@ class Source(Protocol):
     def wait(self, timeout: float) -> None:
         """Return once there may be something to take, or sooner."""
 
+    def ring(self) -> None:
+        """End the wait of a source that polls."""
+
 
 class Transport(Protocol):
     @property
@@ -31,6 +34,7 @@ class Transport(Protocol):
     def probe(self) -> None:
         """Find out now whether to fall back."""
 
-    def open(self, lane: str, read_head: ReadHead) -> Source: ...
+    def open(self, lane: str, read_head: ReadHead, *, polled: bool = False) -> Source:
+        """A `polled` source takes only what `read_head` gives."""
 
     def close(self) -> None: ...

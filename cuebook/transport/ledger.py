@@ -31,6 +31,9 @@ class LedgerSource:
     def wait(self, timeout: float) -> None:
         self.bell.wait(min(timeout, self._poll))
 
+    def ring(self) -> None:
+        self.bell.set()
+
 
 class LedgerTransport:
     """Publishing wakes this process's own workers. Other processes find the job by polling."""
@@ -45,12 +48,12 @@ class LedgerTransport:
         for lane in {ticket.lane for ticket in tickets} & self._sources.keys():
             with self._lock:
                 for source in self._sources[lane]:
-                    source.bell.set()
+                    source.ring()
 
     def probe(self) -> None:
         """There is nothing to fall back from."""
 
-    def open(self, lane: str, read_head: ReadHead) -> LedgerSource:
+    def open(self, lane: str, read_head: ReadHead, *, polled: bool = True) -> LedgerSource:
         source = LedgerSource(read_head)
         with self._lock:
             self._sources[lane].add(source)

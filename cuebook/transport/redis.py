@@ -41,8 +41,8 @@ class RedisTransport:
                 self.fall_back(error)
         return self.fallback.publish(tickets)
 
-    def open(self, lane: str, read_head: ReadHead) -> "RedisSource":
-        return RedisSource(self, lane, read_head)
+    def open(self, lane: str, read_head: ReadHead, *, polled: bool = False) -> "RedisSource":
+        return (PolledSource if polled else RedisSource)(self, lane, read_head)
 
     def is_up(self) -> bool:
         """Once Redis has failed, only a background probe touches it, so that no caller waits."""
@@ -107,13 +107,15 @@ class RedisSource:
         if self._in_hand and now - self._popped_at >= _SPARES_KEEP:
             self._queue.add(self._in_hand)
             self._in_hand = []
-        if now >= self._next_relay:
-            self._relay()
+        head = self._relay() if now >= self._next_relay else []
         if len(self._in_hand) < wanted:
             self._pop(wanted * _BATCHES_AHEAD if racing and wanted >= _LARGE_BATCH else wanted)
         if len(self._in_hand) < wanted and self._more_in_ledger:
-            self._relay()
+            head = self._relay()
             self._pop(wanted)
+        if len(self._in_hand) < wanted and head:
+            # A waiting worker that lacks their actor may have popped them, and will every time.
+            self._in_hand = sorted({t.number: t for t in head[:wanted] + self._in_hand}.values())
 
     def put_back(self, tickets: Sequence[Ticket]) -> None:
         if not self._transport.falling_back:
@@ -130,11 +132,14 @@ class RedisSource:
             except RedisError as error:
                 self._transport.fall_back(error)
 
+    def ring(self) -> None:
+        self._fallback.ring()
+
     def _pop(self, count: int) -> None:
         popped = self._queue.pop(self._lane, count - len(self._in_hand))
         self._in_hand, self._popped_at = sorted(self._in_hand + popped), time.monotonic()
 
-    def _relay(self) -> None:
+    def _relay(self) -> list[Ticket]:
         head = self._read_head(_RELAY_SIZE, int(RELAY_PERIOD * 1000))
         due = [ticket for ticket in head if ticket.wait_ms <= 0]
         soonest = min((t.wait_ms / 1000 for t in head if t.wait_ms > 0), default=RELAY_PERIOD)
@@ -142,3 +147,23 @@ class RedisSource:
         self._more_in_ledger = len(due) == _RELAY_SIZE
         taken = {ticket.number for ticket in self._in_hand}
         self._queue.add([ticket for ticket in due if ticket.number not in taken])
+        return due
+
+
+class PolledSource(RedisSource):
+    """Reads the ledger alone, and throws away the tickets that senders publish regardless."""
+
+    def take(self, wanted: int) -> list[Ticket]:
+        if time.monotonic() >= self._next_relay and self._transport.is_up():
+            self._next_relay = time.monotonic() + RELAY_PERIOD
+            try:
+                self._queue.clear(self._lane)
+            except RedisError as error:
+                self._transport.fall_back(error)
+        return self._fallback.take(wanted)
+
+    def put_back(self, tickets: Sequence[Ticket]) -> None:
+        """Reading took nothing out of the ledger."""
+
+    def wait(self, timeout: float) -> None:
+        self._fallback.wait(timeout)

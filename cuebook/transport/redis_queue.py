@@ -47,6 +47,9 @@ class RedisQueue:
         popped = self._blocking.bzpopmin([self._key(lane)], min(max(timeout, 0.01), LONGEST_BLOCK))
         return _tickets(lane, [popped[1:]] if popped else [])
 
+    def clear(self, lane: str) -> None:
+        self._client.unlink(self._key(lane))
+
     def probe(self) -> None:
         """A write, since a replica or a full server answers reads and pings."""
         self._client.set(f"{self._namespace}:probe", 1, px=1000)

@@ -1,0 +1,76 @@
+"""Limits over all workers: on a lane as a whole, and on each of its partitions."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cuebook.model.checks import instance_of, whole_number
+from cuebook.model.errors import ConfigurationError
+from cuebook.model.policies import Rate
+
+
+@dataclass(frozen=True)
+class Flow:
+    global_concurrency: int | None = None
+    partition_concurrency: int | None = None
+    partition_rate: Rate | None = None
+    ordered: bool = False
+
+    def __post_init__(self) -> None:
+        for name in "global_concurrency", "partition_concurrency":
+            if (limit := getattr(self, name)) is not None:
+                whole_number(name, limit)
+        instance_of("partition_rate", self.partition_rate, Rate)
+        if not isinstance(self.ordered, bool):
+            raise ConfigurationError(f"ordered must be True or False, not {self.ordered!r}")
+        if self.ordered and self.partition_concurrency not in (None, 1):
+            raise ConfigurationError("ordered=True runs one job of a partition at a time")
+
+
+class Candidate(NamedTuple):
+    """A due job. Its partition is empty if it has none."""
+
+    priority: int
+    run_at: int
+    number: int
+    partition: str
+
+
+@dataclass(frozen=True)
+class Usage:
+    """By partition: the jobs running, and the claims within the rate's window."""
+
+    running: Counter[str]
+    claimed: Counter[str]
+    next_in_order: Set[int]  # the oldest unfinished job of each partition, on an ordered lane
+
+
+def admit(flow: Flow, usage: Usage, candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Those that can all start now without passing a limit. Earlier ones are preferred."""
+    at_once = 1 if flow.ordered else flow.partition_concurrency
+    taken: Counter[str] = Counter()
+    admitted = []
+    for job in candidates:
+        name, rate = job.partition, flow.partition_rate
+        if not name or not (
+            (flow.ordered and job.number not in usage.next_in_order)
+            or (at_once and usage.running[name] + taken[name] >= at_once)
+            or (rate and usage.claimed[name] + taken[name] >= rate.limit)
+        ):
+            taken[name] += 1
+            admitted.append(job)
+    if flow.global_concurrency is None:
+        return admitted
+    return admitted[: max(flow.global_concurrency - usage.running.total(), 0)]
+
+
+def in_turn(
+    candidates: Iterable[Candidate], running: Counter[str], served: Mapping[str, int]
+) -> list[Candidate]:
+    """By priority, then the partition with the fewest running, then the one served longest ago."""
+    load, turns = running.copy(), {}
+    for job in sorted(candidates):
+        turns[job] = job.priority, load[job.partition], served.get(job.partition, 0), job
+        load[job.partition] += 1
+    return sorted(turns, key=turns.__getitem__)
