@@ -8,12 +8,17 @@ raised outside any `except` block: even `from None` would keep the original as `
 import os
 import socket
 import ssl
+from datetime import timedelta
 
-from cuebook import CuebookError
+from cuebook import CuebookError, NotSent
 
 
-def failure(kind: type[CuebookError], code: str, reason: str) -> CuebookError:
-    error = kind(f"{code}: {reason}")
+def failure(
+    kind: type[CuebookError], code: str, reason: str, pause: float | timedelta | None = None
+) -> CuebookError:
+    """A `pause` counts only with `NotSent`."""
+    message = f"{code}: {reason}"
+    error = NotSent(message, retry_after=pause) if kind is NotSent else kind(message)
     error.code = code
     return error
 

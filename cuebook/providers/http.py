@@ -9,6 +9,7 @@ from urllib.parse import quote
 import httpx
 
 from cuebook import CuebookError, NotSent, Permanent
+from cuebook.providers import throttling
 from cuebook.providers.failures import failure, network_cause
 from cuebook.providers.messages import BadCredentials, SendUnknown
 from cuebook.providers.network import CONNECT_TIMEOUT, Deadline, is_loopback, trusting_nobody
@@ -21,6 +22,8 @@ class Reply:
     status: int  # a plain number: some providers use codes that HTTP does not define
     json: dict[str, Any] = field(repr=False)  # empty unless the body is a JSON object
     items: list[Any] | None = field(default=None, repr=False)  # if it is a JSON array
+    retry_after: str = field(default="", repr=False)  # this header, and the next
+    date: str = field(default="", repr=False)
 
     @property
     def ok(self) -> bool:
@@ -35,10 +38,14 @@ class Reply:
             return BadCredentials
         return Permanent if 400 <= self.status < 500 else SendUnknown
 
+    @property
+    def pause(self) -> float | None:
+        """The seconds for which to leave the provider alone, if the status asks for that."""
+        return throttling.pause(self.retry_after, self.date) if self.status == 429 else None
+
     def refusal(self, name: str) -> CuebookError:
-        return failure(
-            self.failure_kind, f"{name}_HTTP_{self.status}", f"it answered {self.status}"
-        )
+        code, reason = f"{name}_HTTP_{self.status}", f"it answered {self.status}"
+        return failure(self.failure_kind, code, reason, self.pause)
 
 
 def segment(text: str) -> str:
@@ -110,4 +117,6 @@ class Api:
             response.status_code,
             body if isinstance(body, dict) else {},
             body if isinstance(body, list) else None,
+            response.headers.get("Retry-After", ""),
+            response.headers.get("Date", ""),
         )

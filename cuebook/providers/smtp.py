@@ -15,6 +15,9 @@ from cuebook.providers.mail import Mail, compose, parse_author
 from cuebook.providers.messages import BadCredentials, OutgoingMessage, Receipt, SendUnknown
 from cuebook.providers.network import CONNECT_TIMEOUT, SEND_DEADLINE, Deadline
 from cuebook.providers.smtp_url import SmtpServer, parse_smtp_url
+from cuebook.providers.throttling import pause
+
+UNAVAILABLE = 421  # the service as a whole; any other 4xx may be about one mailbox or message
 
 
 class SmtpSender:
@@ -103,6 +106,13 @@ class _Session(smtplib.SMTP):
         self.send(re.sub(rb"(?m)^\.", b"..", mail.content) + b".\r\n")
         self._expect(self.getreply(), 250)
 
+    def getreply(self) -> tuple[int, bytes]:
+        """A 421 may answer any command (RFC 5321), and smtplib would talk on after some."""
+        reply = super().getreply()
+        if reply[0] == UNAVAILABLE:
+            raise _Refused(UNAVAILABLE, "")
+        return reply
+
     def leave(self) -> None:
         """The outcome is settled by now, whatever the server makes of QUIT."""
         with suppress(OSError):
@@ -126,7 +136,8 @@ class _Session(smtplib.SMTP):
             kind = Permanent if code >= 500 and stage != "CONNECT" else NotSent
             if kind is Permanent and (stage == "AUTH" or code == 530):  # 530 asks for a login
                 kind = BadCredentials
-            return failure(kind, f"SMTP_{stage}_{code}", f"the server answered {code}")
+            wait = pause() if code == UNAVAILABLE else None
+            return failure(kind, f"SMTP_{stage}_{code}", f"the server answered {code}", wait)
         if isinstance(error, smtplib.SMTPNotSupportedError):
             if stage == "MAIL":
                 reason = "the address is not ASCII, and the server does not offer SMTPUTF8"

@@ -70,9 +70,8 @@ class Tmf641:
         # A conflict may be with our own earlier request. The others are about the set-up.
         kinds = {409: SendUnknown, **dict.fromkeys((403, 404, 405), BadCredentials)}
         reason = f"the operator answered with code {word(reply.json.get('code')) or 'none'}"
-        raise failure(
-            kinds.get(reply.status, reply.failure_kind), f"TMF641_HTTP_{reply.status}", reason
-        )
+        kind = kinds.get(reply.status, reply.failure_kind)
+        raise failure(kind, f"TMF641_HTTP_{reply.status}", reason, reply.pause)
 
 
 def _line_order(order: dict[str, Any]) -> LineOrder:

@@ -14,6 +14,7 @@ from cuebook.providers.messages import (
     SendUnknown,
 )
 from cuebook.providers.network import SEND_DEADLINE
+from cuebook.providers.throttling import pause
 
 URL = "https://api.twilio.com"
 CALLBACK_PATH = "/webhooks/twilio"
@@ -35,6 +36,7 @@ REFUSALS: dict[int, tuple[type[CuebookError], str]] = {
     21617: (Permanent, "the text is too long"),
     30001: (NotSent, "the sender's queue overflowed"),
 }
+THROTTLES = 20429, 21611, 30001  # about the account or its sender, so every message would meet them
 
 
 class TwilioSender:
@@ -84,7 +86,8 @@ def _refusal(reply: Reply) -> CuebookError:
     kind, reason = reply.failure_kind, f"Twilio answered HTTP {reply.status}"
     code = reply.json.get("code")
     if not (isinstance(code, int) and 0 < code < 1_000_000):
-        return failure(kind, f"TWILIO_HTTP_{reply.status}", reason)
+        return failure(kind, f"TWILIO_HTTP_{reply.status}", reason, reply.pause)
     if kind is not SendUnknown:  # after a server error, no code proves that nothing left
         kind, reason = REFUSALS.get(code, (kind, reason))
-    return failure(kind, f"TWILIO_{code}", reason)
+    wait = pause(reply.retry_after, reply.date) if code in THROTTLES else reply.pause
+    return failure(kind, f"TWILIO_{code}", reason, wait)

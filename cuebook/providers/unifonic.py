@@ -130,4 +130,6 @@ def _refusal(reply: Reply) -> CuebookError:
     reason = REASONS.get(code) or REASONS.get(reply.status, "Unifonic reported a failure")
     if code == "ER-00" or not re.fullmatch(r"ER-[0-9]{1,3}", code):
         code = f"HTTP_{reply.status}"
-    return failure(kind, f"UNIFONIC_{code.replace('-', '_')}", f"{reason} (HTTP {reply.status})")
+    return failure(
+        kind, f"UNIFONIC_{code.replace('-', '_')}", f"{reason} (HTTP {reply.status})", reply.pause
+    )

@@ -28,7 +28,8 @@ class Warehouse:
             # 409 is how a receiver says that the first request with this key is still running.
             kinds = {409: SendUnknown, **dict.fromkeys((403, 404, 405), BadCredentials)}
             kind = kinds.get(reply.status, reply.failure_kind)
-            raise failure(kind, f"FULFILMENT_HTTP_{reply.status}", f"it answered {reply.status}")
+            code, reason = f"FULFILMENT_HTTP_{reply.status}", f"it answered {reply.status}"
+            raise failure(kind, code, reason, reply.pause)
 
 
 def signature(secret: str, at: int, body: bytes) -> str:

@@ -115,8 +115,8 @@ class Sandbox:
     def fail(self, provider: str, fault: str, times: int = 1, to: str | None = None) -> None:
         """Break the next calls to a stand-in, such as "smtp" or "stc", or only those for `to`.
 
-        "refuse" (for now) and "reject" (for good) take nothing. "drop", "hang" and "garbage"
-        take the message and spoil the reply. Faults apply in the order they were given.
+        "refuse" (for now), "throttle" (slow down) and "reject" (for good) take nothing. "drop",
+        "hang" and "garbage" take the message and spoil the reply. Faults apply in the order given.
         """
         self._state.arm(provider, fault, times, to)
 

@@ -10,7 +10,7 @@ from typing import Any
 from cuebook import InvalidInput
 from cuebook.providers import paymob
 from cuebook.providers.configure import SANDBOX_SECRET
-from cuebook.sandbox.http import Request, Response, Routes
+from cuebook.sandbox.http import NOT_NOW, Request, Response, Routes
 from cuebook.sandbox.reports import Reporter
 from cuebook.sandbox.state import Fault, State
 
@@ -105,8 +105,8 @@ class GatewayStandIns:
     def _answer(self, gateway: str, allowed: bool, found: object) -> Response:
         if not allowed:
             return Response(401, {"detail": "the credentials are wrong"})
-        if (fault := self._state.next_fault(gateway, "")) in (Fault.REFUSE, Fault.REJECT):
-            return Response(429 if fault is Fault.REFUSE else 400, {"detail": "not now"})
+        if (fault := self._state.next_fault(gateway, "")) in (*NOT_NOW, Fault.REJECT):
+            return Response(NOT_NOW.get(fault, 400), {"detail": "not now"})
         return (
             Response(404, {"detail": "not found"}) if found is None else Response(200, found, fault)
         )

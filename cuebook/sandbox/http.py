@@ -16,6 +16,7 @@ from cuebook.providers.fields import json_object
 from cuebook.sandbox.state import Fault
 
 MAX_BODY = 1_000_000
+NOT_NOW: Mapping[Fault | None, int] = {Fault.REFUSE: 408, Fault.THROTTLE: 429}
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _write(self, status: int, content_type: str, body: bytes) -> None:
         self.send_response(status)
         self.send_header("Content-Type", content_type)
+        if status == 429:
+            self.send_header("Retry-After", "1")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)

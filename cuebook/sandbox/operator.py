@@ -5,7 +5,7 @@ import uuid
 from typing import Any
 
 from cuebook.providers.configure import SANDBOX_SECRET
-from cuebook.sandbox.http import Request, Response, Routes
+from cuebook.sandbox.http import NOT_NOW, Request, Response, Routes
 from cuebook.sandbox.state import Accepted, Fault, State
 
 BASE = "tmf-api/serviceOrdering/v4"
@@ -30,6 +30,8 @@ class OperatorStandIn:
         with self._lock:
             if request.body:
                 return self._create(request.json)
+            if fault := self._state.next_fault(self._name, "", lookup=True):
+                return _error(NOT_NOW[fault], "busy")
             if not request.tail:  # the standard does not promise this filter
                 filters = CAPABILITIES[self._name] == "REQUEST_LOOKUP"
                 wanted = request.query.get("externalId") if filters else None
@@ -51,8 +53,8 @@ class OperatorStandIn:
         except (KeyError, TypeError, ValueError):
             return _error(400, "invalidBody")
         reference, line = given.get("externalId"), facts.get("ICCID") or facts.get("MSISDN", "")
-        if (fault := self._state.next_fault(self._name, line)) in (Fault.REFUSE, Fault.REJECT):
-            return _error(429, "busy") if fault is Fault.REFUSE else _error(400, "invalidSim")
+        if (fault := self._state.next_fault(self._name, line)) in (*NOT_NOW, Fault.REJECT):
+            return _error(NOT_NOW[fault], "busy") if fault in NOT_NOW else _error(400, "invalidSim")
         for order in self._orders.values() if CAPABILITIES[self._name] == "REPEAT_SAFE" else ():
             if order["externalId"] == reference and order["state"] != "failed":
                 return Response(201, order, fault)

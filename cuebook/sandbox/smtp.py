@@ -66,6 +66,8 @@ class _Mailbox:
         # Real servers quote the address too, which a client must keep out of its errors.
         if fault is Fault.REFUSE:
             return f"451 4.3.0 Try <{to}> again later"
+        if fault is Fault.THROTTLE:
+            return f"421 4.7.0 Too much mail, even for <{to}>"
         if fault is Fault.REJECT:
             return f"550 5.1.1 There is no <{to}> here"
 

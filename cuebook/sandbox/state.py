@@ -16,6 +16,7 @@ class Fault(StrEnum):
     DROP = "drop"  # taken, and then the connection closes
     HANG = "hang"  # taken, and no reply comes
     GARBAGE = "garbage"  # taken, and the reply cannot be read
+    THROTTLE = "throttle"  # not taken: slow down
 
 
 @dataclass(frozen=True)
@@ -59,11 +60,13 @@ class State:
         with self._lock:
             self._armed.clear()
 
-    def next_fault(self, provider: str, to: str) -> Fault | None:
-        """Use up one turn of the oldest fault that applies to this send."""
+    def next_fault(self, provider: str, to: str, *, lookup: bool = False) -> Fault | None:
+        """Use up one turn of the oldest fault that applies. A lookup meets only a throttle."""
         with self._lock:
             for armed in self._armed:
                 if armed.times and armed.provider == provider and armed.to in (None, _plain(to)):
+                    if lookup and armed.fault is not Fault.THROTTLE:
+                        break
                     armed.times -= 1
                     return armed.fault
         return None

@@ -6,7 +6,7 @@ from base64 import b64encode
 from email.utils import formatdate
 
 from cuebook.providers.configure import SANDBOX_SECRET
-from cuebook.sandbox.http import Request, Response, Routes
+from cuebook.sandbox.http import NOT_NOW, Request, Response, Routes
 from cuebook.sandbox.reports import Reporter
 from cuebook.sandbox.state import Accepted, Fault, State
 
@@ -43,7 +43,9 @@ class TwilioStandIn:
 
         fault = self._state.next_fault("twilio", to)
         if fault is Fault.REFUSE:
-            return _error(429, 20429, to)
+            return Response(NOT_NOW[fault], {})
+        if fault is Fault.THROTTLE:
+            return _error(NOT_NOW[fault], 20429, to)
         if fault is Fault.REJECT:
             return _error(400, 21211, to)
 

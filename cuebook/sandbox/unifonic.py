@@ -6,7 +6,7 @@ import threading
 import time
 
 from cuebook.providers.configure import SANDBOX_SECRET
-from cuebook.sandbox.http import Request, Response, Routes
+from cuebook.sandbox.http import NOT_NOW, Request, Response, Routes
 from cuebook.sandbox.reports import Reporter
 from cuebook.sandbox.state import Accepted, Fault, State
 
@@ -36,8 +36,8 @@ class UnifonicStandIn:
             return _refusal(449, "ER-06", to)
 
         fault = self._state.next_fault("unifonic", to)
-        if fault is Fault.REFUSE:
-            return _refusal(429, "", to)
+        if fault in NOT_NOW:
+            return _refusal(NOT_NOW[fault], "", to)
         if fault is Fault.REJECT:
             return _refusal(482, "ER-02", to)
 
@@ -58,6 +58,8 @@ class UnifonicStandIn:
         form = request.form
         if form.get("AppSid") != SANDBOX_SECRET:
             return _refusal(401, "ER-1", "")
+        if fault := self._state.next_fault("unifonic", "", lookup=True):
+            return _refusal(NOT_NOW[fault], "", "")
         filters = form.keys() & {"MessageID", "CorrelationID", "Recipient"}
         found = [
             message

@@ -5,7 +5,7 @@ import threading
 
 from cuebook.providers.configure import SANDBOX_SECRET
 from cuebook.providers.warehouse import signature
-from cuebook.sandbox.http import Request, Response, Routes
+from cuebook.sandbox.http import NOT_NOW, Request, Response, Routes
 from cuebook.sandbox.state import Accepted, Fault, State
 
 
@@ -22,8 +22,8 @@ class WarehouseStandIn:
         if not (at and given == signature(SANDBOX_SECRET, int(at[1]), request.body)):
             return Response(401, {"error": "the signature is wrong"})
         key, order = request.headers.get("Idempotency-Key", ""), str(request.json.get("id"))
-        if (fault := self._state.next_fault("warehouse", order)) in (Fault.REFUSE, Fault.REJECT):
-            return Response(429 if fault is Fault.REFUSE else 422, {"error": "not shipped"})
+        if (fault := self._state.next_fault("warehouse", order)) in (*NOT_NOW, Fault.REJECT):
+            return Response(NOT_NOW.get(fault, 422), {"error": "not shipped"})
         with self._lock:
             if key not in self._keys:
                 self._keys.add(key)

@@ -16,6 +16,8 @@ from tests.support.waiting import eventually
 
 pytestmark = only("sqlite", "postgres")
 
+BUSY = NotSent("429", retry_after=0.01)
+
 
 class Remote(KeySigner):
     """Before signing item n, it calls or raises each of `troubles[n]` in turn."""
@@ -89,6 +91,16 @@ def test_a_fault_before_dispatch_waits_behind_untried_items_with_doubling_delay(
     assert batch["items"][0]["error"]["code"] == "ITEM_ATTEMPTS_EXHAUSTED"
 
 
+def test_a_signer_that_asks_for_pauses_spends_no_attempt_of_item_or_job(book, open_package):
+    batches = open_package(signer := Remote(n1=[BUSY] * 3), BATCH_JOB_RETRY_LIMIT=1).batches
+    id = batches.submit(requests(3), key="k")["id"]
+    with book.worker([ISSUE]):
+        eventually(lambda: book.jobs.find(ISSUE, id).state == "completed")
+    assert (item_states(batches.get(id)), signer.asked) == (["ISSUED"] * 3, [0, 1, 1, 1, 1, 2])
+    job = book.jobs.find(ISSUE, id)
+    assert (job.attempts, len(job.history)) == (1, 4)
+
+
 def test_a_fault_after_dispatch_waits_for_an_operator_and_then_expires(book, open_package):
     package = open_package(signer := Remote(n0=[TimeoutError()], n2=[OSError()]))
     batches = package.batches
@@ -135,7 +147,12 @@ def test_a_fault_after_dispatch_waits_for_an_operator_and_then_expires(book, ope
 
 @pytest.mark.parametrize(
     ("then", "attempts", "second"),
-    [(None, 4, "ISSUED"), (NotSent(), 4, "CANCELLED"), (NotSent(), 1, "FAILED")],
+    [
+        (None, 4, "ISSUED"),
+        (NotSent(), 4, "CANCELLED"),
+        (NotSent(), 1, "FAILED"),
+        (BUSY, 1, "CANCELLED"),
+    ],
 )
 def test_cancelling_lets_the_item_in_flight_finish(book, open_package, then, attempts, second):
     def cancel():

@@ -69,7 +69,7 @@ def test_a_wrong_digest_is_bad_and_a_damaged_copy_is_no_conclusion(book, library
 
 def test_only_the_last_of_five_attempts_settles_a_failure_that_may_pass(book, library, web):
     status = entry("0") | {"statusListCredential": f"{web.url}/list"}
-    web.pages["/list"] = 503, {}, b""
+    web.pages["/list"] = 429, {"Retry-After": "600"}, b""  # a stranger's server pauses no lane
     busy = settled(
         book,
         library,

@@ -68,6 +68,7 @@ def test_threads_share_a_sender(sandbox, provider):
     ("fault", "kind", "taken"),
     [
         ("refuse", NotSent, 0),
+        ("throttle", NotSent, 0),
         ("reject", Permanent, 0),
         ("drop", SendUnknown, 1),
         ("garbage", SendUnknown, 1),
@@ -75,8 +76,9 @@ def test_threads_share_a_sender(sandbox, provider):
 )
 def test_a_client_never_says_not_sent_of_what_was_taken(sandbox, provider, fault, kind, taken):
     sandbox.fail(provider, fault)
-    with pytest.raises(kind):
+    with pytest.raises(kind) as raised:
         send(client(sandbox, provider), recipient(provider))
+    assert bool(getattr(raised.value, "retry_after", None)) == (fault == "throttle")
     assert len(sandbox.accepted()) == taken
 
 

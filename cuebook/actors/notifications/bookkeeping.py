@@ -32,7 +32,8 @@ def on_change(connection: sa.Connection, record: JobRecord) -> None:
     if status is Status.FAILED_TERMINAL and is_setup_error(record.error):
         status = Status.QUEUED  # nothing is wrong with the delivery, so `enqueue` may revive it
     failure: dict[str, object] = {}
-    if record.error and record.attempts:
+    throttled = record.history and record.history[-1].outcome == "snoozed"
+    if record.error and (record.attempts or throttled):
         failure = {"attempts": record.attempts, "error": record.error, "failed_at": sa.func.now()}
     store.move(connection, delivery_id, status, **failure)
 

@@ -14,6 +14,7 @@ from cuebook.actors.notifications.templates import check_content
 from cuebook.actors.notifications.values import BatchStatus, Category, Content, Draft, Status
 from cuebook.actors.notifications.wording import Texts, nearest
 from cuebook.providers.messages import OptedOut, OutgoingMessage, Receipt
+from cuebook.providers.throttling import heeding_throttled_lookups
 
 SEND_DEADLINE = 30
 
@@ -89,14 +90,15 @@ class Courier:
             return _as_json(route.lookup and route.lookup(reference))
 
         policy = self._category(draft.category).if_unknown
-        return job.effect(
-            SEND,
-            lambda _: _as_json(route.send(message)),
-            if_unknown=look_up if policy == "repeat" and route.lookup else policy,
-            deadline=SEND_DEADLINE,
-            reference=draft.delivery_id,
-            before=still_ours,
-        )
+        with heeding_throttled_lookups():
+            return job.effect(
+                SEND,
+                lambda _: _as_json(route.send(message)),
+                if_unknown=look_up if policy == "repeat" and route.lookup else policy,
+                deadline=SEND_DEADLINE,
+                reference=draft.delivery_id,
+                before=still_ours,
+            )
 
     def _compose(self, draft: Draft, texts: Texts | None) -> OutgoingMessage:
         try:

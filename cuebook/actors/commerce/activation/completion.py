@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cuebook import CuebookError, Job, Permanent, Snooze
+from cuebook import CuebookError, Job, NotSent, Permanent, Snooze
 from cuebook.actors.commerce import cases, lanes, rows
 from cuebook.actors.commerce.activation import claims
 from cuebook.actors.commerce.shop import Shop
@@ -15,6 +15,7 @@ from cuebook.actors.commerce.values import Claim, OrderStatus
 from cuebook.actors.common.sql import Row
 from cuebook.providers.messages import BadCredentials
 from cuebook.providers.operators import LineOrder, LineRequest, Operator
+from cuebook.providers.throttling import heeding_throttled_lookups
 
 ACTIVATE = "activate"  # the effect's name
 SHORTEST_POLL, LONGEST_POLL = 1.0, 300.0
@@ -27,8 +28,14 @@ class _NotClaimed(Exception):
 
 
 def complete(shop: Shop, job: Job, operator: Operator, activation: Row) -> None:
+    throttle = None
     try:
-        line = _line_order(job, operator, activation)
+        with heeding_throttled_lookups():
+            line = _line_order(job, operator, activation)
+    except NotSent as error:
+        if not activation.operator_order_id:
+            raise
+        throttle, line = error, LineOrder(activation.operator_order_id, "in_progress", str(error))
     except _NotClaimed as refusal:
         if refusal.claim.outcome != "serial_in_use":
             with job.transaction() as connection:
@@ -60,7 +67,7 @@ def complete(shop: Shop, job: Job, operator: Operator, activation: Row) -> None:
             cases.open_case(connection, "activation", activation.id, order.id, "waiting", why)
     if line.state == "partial":
         raise Permanent(f"the operator carried out only part of its order {line.id}")
-    raise Snooze(min(max(waited.total_seconds() / 4, SHORTEST_POLL), LONGEST_POLL))
+    raise throttle or Snooze(min(max(waited.total_seconds() / 4, SHORTEST_POLL), LONGEST_POLL))
 
 
 def _line_order(job: Job, operator: Operator, activation: Row) -> LineOrder:
@@ -68,6 +75,8 @@ def _line_order(job: Job, operator: Operator, activation: Row) -> LineOrder:
         try:
             return operator.status(order_id)
         except CuebookError as error:  # an outage must not use up the attempts of a taken order
+            if isinstance(error, NotSent) and error.retry_after is not None:
+                raise
             return LineOrder(order_id, "in_progress", str(error))
     taken = _request(job, operator, activation)
     if isinstance(taken, dict) and taken.keys() == {"id", "state", "reason"}:

@@ -62,6 +62,9 @@ class Outcome:
     state: ItemState  # QUEUED for a fault before dispatch
     error: dict[str, str] | None = None
     record: dict[str, Any] | None = None
+    pause: float | timedelta | None = (
+        None  # the signer asked for it, which is no fault of the item's
+    )
 
 
 @dataclass(frozen=True)
@@ -79,13 +82,16 @@ class Runner:
         while True:
             cost = max((time.monotonic() - began) / max(done, 1), _LEAST_COST)
             go_on = not job.worker_stopping and not (done and job.remaining - _SPARE < cost)
+            pause = outcome.pause if outcome else None
             try:
-                step = self._step(job, batch_id, outcome, go_on)
+                step = self._step(job, batch_id, outcome, go_on and pause is None)
             except ClaimLost:
                 self._attach_late(outcome)
                 raise
             if step is None:
                 return
+            if pause is not None:
+                raise NotSent("the signer asked for a pause", retry_after=pause)
             if isinstance(step, float):
                 raise Snooze(step)  # it goes on from its items' states, and spends no attempt
             outcome, done = self._issue(*step), done + 1
@@ -125,7 +131,9 @@ class Runner:
             jws = sign(credential)
             if not re.fullmatch(r"[\w-]+\.[\w-]+\.[\w-]+", jws, re.ASCII):
                 raise ValueError
-        except NotSent:
+        except NotSent as refusal:
+            if refusal.retry_after is not None:
+                return Outcome(item, ItemState.QUEUED, pause=refusal.retry_after)
             return Outcome(
                 item, ItemState.QUEUED, _error(NotSent.code, "the signer was not reached")
             )
@@ -147,6 +155,8 @@ class Runner:
             delay = max(batch.size - outcome.item.position - _SHORT, 0) * _ITEM_MS
             self.verifications.add_record(connection, delay=delay, **outcome.record)
             values["credential_id"] = outcome.record["id"]
+        elif outcome.pause is not None:
+            values["state"] = ItemState.CANCELLED if batch.cancel_requested_at else ItemState.QUEUED
         elif outcome.state is ItemState.QUEUED:
             faults, rules = outcome.item.faults + 1, self.settings
             wait = min(rules.item_backoff * 2 ** min(faults - 1, 40), rules.item_backoff_cap)
