@@ -10,7 +10,7 @@ import pytest
 
 from cuebook.actors.commerce import install
 from cuebook.sandbox import Sandbox
-from tests.commerce.support import PRICE, new_iccid
+from tests.commerce.support import LANES, PRICE, new_iccid
 from tests.notifications.forks import Command, printed
 from tests.notifications.support import environment, run
 from tests.support.backends import only
@@ -18,6 +18,7 @@ from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 SUPPLIERS = "stc", "mobily", "zain", "warehouse"
+WORKER = "worker", "doomed", "--lanes", ",".join(LANES)
 STEPS = "reconcile-payment", "process-payment", "initiate", "verify_identity", "complete"
 
 
@@ -62,13 +63,13 @@ def test_no_order_is_forgotten_or_served_twice(backend, book, tmp_path):
                     gateway, post("/payments", order_id=order, gateway=gateway)["id"], PRICE
                 )
 
-        worker, held = start("worker", "doomed"), set()
+        worker, held = start(*WORKER), set()
 
         def tend():
             """Restart the worker, and be an officer who asks the operator about held requests."""
             nonlocal worker
             if not worker.is_alive():
-                worker = start("worker", "doomed")
+                worker = start(*WORKER)
             for case in api.get("/fallout").json():
                 if case["state"] == "held":
                     held.add(case["id"])

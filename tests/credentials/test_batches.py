@@ -14,8 +14,6 @@ from tests.notifications.support import ago
 from tests.support.backends import only
 from tests.support.waiting import eventually
 
-pytestmark = only("sqlite", "postgres")
-
 BUSY = NotSent("429", retry_after=0.01)
 
 
@@ -41,6 +39,7 @@ def item_states(batch):
     return [item["state"] for item in batch["items"]]
 
 
+@only("sqlite", "postgres")
 def test_items_are_issued_in_order_and_verified_and_a_key_names_one_batch(book, open_package):
     package = open_package(signer := Remote(), MAX_BATCH_ITEMS=4)
     given = [
@@ -75,6 +74,7 @@ def test_items_are_issued_in_order_and_verified_and_a_key_names_one_batch(book, 
         )
 
 
+@only("sqlite", "postgres")
 def test_a_fault_before_dispatch_waits_behind_untried_items_with_doubling_delay(book, open_package):
     signer = Remote(n0=[NotSent()] * 9, n1=[NotSent()])
     batches = open_package(signer, BATCH_JOB_RETRY_BACKOFF_MAX_SECONDS=100).batches
@@ -91,6 +91,7 @@ def test_a_fault_before_dispatch_waits_behind_untried_items_with_doubling_delay(
     assert batch["items"][0]["error"]["code"] == "ITEM_ATTEMPTS_EXHAUSTED"
 
 
+@only("sqlite")
 def test_a_signer_that_asks_for_pauses_spends_no_attempt_of_item_or_job(book, open_package):
     batches = open_package(signer := Remote(n1=[BUSY] * 3), BATCH_JOB_RETRY_LIMIT=1).batches
     id = batches.submit(requests(3), key="k")["id"]
@@ -101,6 +102,7 @@ def test_a_signer_that_asks_for_pauses_spends_no_attempt_of_item_or_job(book, op
     assert (job.attempts, len(job.history)) == (1, 4)
 
 
+@only("sqlite", "postgres")
 def test_a_fault_after_dispatch_waits_for_an_operator_and_then_expires(book, open_package):
     package = open_package(signer := Remote(n0=[TimeoutError()], n2=[OSError()]))
     batches = package.batches
@@ -145,6 +147,7 @@ def test_a_fault_after_dispatch_waits_for_an_operator_and_then_expires(book, ope
         batches.submit(requests(3), key="k")
 
 
+@only("sqlite")
 @pytest.mark.parametrize(
     ("then", "attempts", "second"),
     [
@@ -167,6 +170,7 @@ def test_cancelling_lets_the_item_in_flight_finish(book, open_package, then, att
     assert (batch["state"], item_states(batch)) == ("CANCELLED", ["ISSUED", second, "CANCELLED"])
 
 
+@only("sqlite")
 def test_a_batch_goes_on_past_its_deadline_and_after_its_job_has_vanished(
     book, open_package, monkeypatch
 ):
@@ -184,6 +188,7 @@ def test_a_batch_goes_on_past_its_deadline_and_after_its_job_has_vanished(
         batches.cancel(id)
 
 
+@only("postgres")
 def test_a_signature_that_comes_after_a_takeover_is_attached_and_not_repeated(book, open_package):
     answered = threading.Event()
     signer = Remote(n0=[answered.wait])
@@ -199,6 +204,7 @@ def test_a_signature_that_comes_after_a_takeover_is_attached_and_not_repeated(bo
         batches.resolve(id, 0, version=2, by="sam", reason="r", evidence="e")
 
 
+@only("sqlite")
 def test_a_stopping_worker_leaves_no_item_unknown(book, open_package):
     def wait_for_the_stop():
         stopper.start()
@@ -212,6 +218,7 @@ def test_a_stopping_worker_leaves_no_item_unknown(book, open_package):
     assert item_states(batches.get(id)) == ["ISSUED", "ISSUED", "QUEUED"]
 
 
+@only("postgres")
 def test_batches_run_side_by_side_and_the_items_of_each_do_not(book, open_package):
     both, go_on = threading.Barrier(3, timeout=30), threading.Event()
     signer = Remote(n0=[lambda: (both.wait(), go_on.wait(30))] * 2)

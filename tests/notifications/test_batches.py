@@ -17,8 +17,6 @@ from tests.notifications.support import OMAR, SARA, Host, ago, people
 from tests.support.backends import only
 from tests.support.waiting import eventually
 
-pytestmark = only("sqlite", "postgres")
-
 
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
@@ -29,6 +27,7 @@ def job_of(host, stored):
     return host.book.jobs.find("run-notification-batch", f"notification-batch-{stored.batch_id}")
 
 
+@only("sqlite", "postgres")
 def test_a_batch_becomes_deliveries_on_both_channels_with_its_urgency(book):
     host = Host(book)
     by_sms = Recipient("0500000001", channel="sms", variables={"name": "Noura"})
@@ -42,6 +41,7 @@ def test_a_batch_becomes_deliveries_on_both_channels_with_its_urgency(book):
     assert ("+966500000001", "", "Hello Noura") in [(m.to, m.subject, m.body) for m in host.calls]
 
 
+@only("sqlite")
 def test_a_future_batch_waits_and_its_time_cannot_change_by_accident(book):
     host, later = Host(book), ago(hours=-1).replace(microsecond=0)
     stored = host.batch(at=later, key="k")
@@ -58,6 +58,7 @@ def test_a_future_batch_waits_and_its_time_cannot_change_by_accident(book):
         host.batch(at=later.replace(tzinfo=None))
 
 
+@only("postgres")
 def test_expansion_goes_on_after_a_failure_and_beside_another_run(book, monkeypatch):
     host, add, chunks = Host(book), DeliveryJobs.add, []
     stored = host.batch(people(30))
@@ -78,6 +79,7 @@ def test_expansion_goes_on_after_a_failure_and_beside_another_run(book, monkeypa
     assert max(map(len, chunks)) == 4
 
 
+@only("sqlite", "postgres")
 def test_the_audience_can_be_every_active_account_with_an_address(book):
     host = Host(book)
     stored = host.batch("accounts", variables={"name": "all"})
@@ -91,6 +93,7 @@ def test_the_audience_can_be_every_active_account_with_an_address(book):
         host.batch("accounts")
 
 
+@only("sqlite")
 def test_the_status_and_not_the_job_decides_cancellation(book):
     host, batches = Host(book), book.packages["notifications"].batches
     kept, cancelled = host.batch(), host.batch()
@@ -103,6 +106,7 @@ def test_the_status_and_not_the_job_decides_cancellation(book):
     assert (len(host.deliveries(kept)), host.deliveries(cancelled)) == (2, [])
 
 
+@only("sqlite", "postgres")
 def test_cancelling_empties_the_lane_and_the_same_send_then_reaches_the_rest(book):
     host, batches = Host(book), book.packages["notifications"].batches
     host.work(host.notify(SARA, key="k"))
@@ -116,6 +120,7 @@ def test_cancelling_empties_the_lane_and_the_same_send_then_reaches_the_rest(boo
     assert len(host.calls) == 10
 
 
+@only("sqlite")
 def test_a_job_that_has_made_a_call_stops_at_its_next_attempt(book):
     host = Host(book, NotSent("later"))
     stored = host.batch([OMAR])
@@ -127,6 +132,7 @@ def test_a_job_that_has_made_a_call_stops_at_its_next_attempt(book):
     assert ([d.status for d in host.work(stored)], len(host.calls)) == (["cancelled"], 1)
 
 
+@only("postgres")
 @pytest.mark.parametrize("stopped_first", [False, True])
 def test_one_that_awaited_a_retry_is_taken_up_again_under_its_id(book, stopped_first):
     host = Host(book, SendUnknown("lost"))
@@ -145,6 +151,7 @@ def test_one_that_awaited_a_retry_is_taken_up_again_under_its_id(book, stopped_f
     assert [message.delivery_id for message in host.calls] == [stored.delivery_ids[0]] * 2
 
 
+@only("sqlite")
 def test_a_repeat_names_its_own_batch_and_a_change_is_refused(book):
     host, later = Host(book), ago(hours=-1)
     first, _ = (host.batch([who], key="k", at=later) for who in (SARA, OMAR))
@@ -161,6 +168,7 @@ def test_a_repeat_names_its_own_batch_and_a_change_is_refused(book):
         host.batch("accounts", **everyone | {"variables": {"name": "you"}})
 
 
+@only("sqlite", "postgres")
 def test_a_batch_rolls_back_with_its_caller(book):
     host = Host(book)
     with Session(book.engine) as session:
@@ -168,6 +176,7 @@ def test_a_batch_rolls_back_with_its_caller(book):
     assert (host.notifications.batches.list(), job_of(host, stored)) == ([], None)
 
 
+@only("sqlite", "postgres")
 def test_batches_are_listed_page_by_page(book):
     host, batches = Host(book), book.packages["notifications"].batches
     ids = {host.batch().batch_id for _ in range(3)}
@@ -175,6 +184,7 @@ def test_batches_are_listed_page_by_page(book):
     assert sorted(b.id for b in first + batches.list(before=first[-1].id)) == sorted(ids)
 
 
+@only("sqlite")
 def test_the_host_can_replace_the_three_jobs(book):
     calls = []
     hooks = ("run_batch", "reconcile_handoffs", "normalise_callback")

@@ -18,14 +18,14 @@ TEXT = ("--subject", "News", "--body", "Hello {{ name }}")
 
 
 @pytest.fixture
-def configure(monkeypatch, tmp_path, sandbox, quick_retries):
+def configure(monkeypatch, sqlite_url, sandbox, quick_retries):
     """Sets variables on top of the sandbox's."""
 
     def configure(**variables):
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
 
-    configure(**sandbox.environment(), CUEBOOK_DATABASE_URL=f"sqlite:///{tmp_path}/ledger.db")
+    configure(**sandbox.environment(), CUEBOOK_DATABASE_URL=sqlite_url)
     return configure
 
 

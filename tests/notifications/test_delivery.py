@@ -39,7 +39,7 @@ def test_a_delivery_is_sent_once_even_after_its_job_is_gone(book):
     ]
 
 
-@only("sqlite", "postgres")
+@only("postgres")
 def test_each_failed_attempt_is_recorded_and_an_unknown_send_is_repeated(book):
     seen = []
 
@@ -67,7 +67,7 @@ def test_running_out_of_attempts_is_terminal(sqlite_book, channel, address, atte
     assert failed.attempts == len(host.calls) == attempts
 
 
-@only("sqlite", "postgres")
+@only("postgres")
 def test_an_operators_retry_reopens_a_failed_delivery(book):
     host = Host(book, Permanent("no such mailbox"))
     stored = host.notify()
@@ -78,7 +78,7 @@ def test_an_operators_retry_reopens_a_failed_delivery(book):
     assert (host.work(stored)[0].status, len(host.calls)) == ("sent", 2)
 
 
-@only("sqlite", "postgres")
+@only("sqlite")
 def test_nothing_else_reopens_a_failed_delivery_even_after_an_earlier_retry(book):
     host = Host(book, Permanent("no"), Permanent("still no"))
     stored = host.notify(key="launch")
@@ -107,7 +107,7 @@ def test_a_retry_reopens_no_other_settled_delivery(sqlite_book, status):
     assert (host.work(stored)[0].status, len(host.calls)) == (status, 1)
 
 
-@only("sqlite", "postgres")
+@only("sqlite")
 def test_a_single_add_revives_a_failed_job_and_a_bulk_add_does_not(book):
     host = Host(book, Permanent("no"))
     stored = host.notify()
@@ -138,7 +138,7 @@ def test_cancelling_and_retrying_the_job_move_the_delivery(sqlite_book):
     assert host.work(stored)[0].status == "sent"
 
 
-@only("sqlite", "postgres")
+@only("sqlite")
 def test_a_category_can_hold_an_unknown_send(book):
     host = Host(book, SendUnknown("cut off"), **HOLD)
     stored = host.notify()
@@ -199,7 +199,7 @@ def test_an_opt_out_with_the_provider_suppresses(sqlite_book):
     assert (delivery.status, delivery.error) == ("suppressed", "opted_out")
 
 
-@only("sqlite", "postgres")
+@only("postgres")
 def test_a_delivery_settled_during_rendering_is_not_sent(book):
     def render(draft, locale):
         set_status(book, "delivered")

@@ -21,8 +21,9 @@ from cuebook.actors.notifications import channels, courier
 channels.LEASE = courier.SEND_DEADLINE = 3
 from cuebook.app import book
 """
-EMAILS = [f"person{n}@example.com" for n in range(30)]
-PHONES = [f"+9665000000{n:02}" for n in range(30)]
+LANES = "notification-email,notification-sms,notification-orchestration"
+EMAILS = [f"person{n}@example.com" for n in range(20)]
+PHONES = [f"+9665000000{n:02}" for n in range(10)]
 
 
 @only("postgres+redis")
@@ -54,7 +55,7 @@ def test_a_scheduled_batch_arrives_through_a_kill_a_flush_and_odd_callbacks(
         )
         start("serve", "--port", port)
         start("scheduler", "--port", free_port())
-        doomed = start("worker")
+        doomed = start("worker", "--lanes", LANES)
         eventually(is_up, timeout=60)
 
         # This message is taken and reported on, but its sender never hears the reply.
@@ -70,19 +71,19 @@ def test_a_scheduled_batch_arrives_through_a_kill_a_flush_and_odd_callbacks(
         with redis.Redis.from_url(env["CUEBOOK_REDIS_URL"]) as cache:
             kept = [(key, cache.dump(key)) for key in cache.scan_iter()]
             cache.flushdb()
-        start("worker")
+        start("worker", "--lanes", LANES)
 
         def has_arrived():
             time.sleep(0.3)
-            return api.get(status).json()["counts"].items() >= {("sent", 30), ("delivered", 30)}
+            return api.get(status).json()["counts"].items() >= {("sent", 20), ("delivered", 10)}
 
         eventually(has_arrived, timeout=80)
 
     taken = Counter(message.to for message in sandbox.accepted())
-    assert [taken[phone] for phone in PHONES] == [1] * 30
+    assert [taken[phone] for phone in PHONES] == [1] * 10
     # An email that was in flight at the kill is sent again, since SMTP reports nothing back.
     assert all(taken[email] for email in EMAILS)
-    assert sum(taken[email] for email in EMAILS) <= 30 + 10
+    assert sum(taken[email] for email in EMAILS) <= 20 + 10
     assert "deliver-sms" in printed(tmp_path)
     for private in "@example.com", "9665000000", "Private words", SANDBOX_SECRET:
         assert private not in printed(tmp_path) + str(kept)

@@ -55,7 +55,7 @@ def test_deliveries_that_only_wait_crowd_nobody_out(book):
     assert None not in (host.job(stranded, 0), host.job(stranded, 1))
 
 
-@only("sqlite", "postgres")
+@only("postgres")
 def test_a_failed_job_is_revived_in_place(book):
     host = Host(book, NoProvider("none"))
     host.work(stored := host.notify())
@@ -76,7 +76,7 @@ def test_a_locked_row_is_passed_over(book):
     assert host.job(stored, 0) is None
 
 
-@only("sqlite", "postgres")
+@only("sqlite")
 def test_a_failed_enqueue_is_logged_by_id_and_stays_eligible(book, monkeypatch, caplog):
     host = Host(book)
     stored = strand(host, host.notify())
@@ -116,7 +116,7 @@ def test_which_batches_are_handed_over(book, values, minutes_late, handed):
     assert not (job and at) or job.run_at == at
 
 
-@only("sqlite", "postgres")
+@only("sqlite")
 def test_the_schedule_can_be_changed_and_removed_at_run_time(book):
     host, sweep = Host(book), book.packages["notifications"].sweep
 

@@ -1,14 +1,16 @@
 import itertools
-import os
 import shlex
 import socket
 import subprocess
 import sys
 import uuid
+from unittest.mock import patch
 
 import pytest
+from click.testing import CliRunner
 
 from cuebook import NotSent
+from cuebook.cli.sandbox import sandbox
 from cuebook.providers.configure import email_sender
 from cuebook.providers.messages import OutgoingMessage
 
@@ -16,11 +18,10 @@ COMMAND = [sys.executable, "-c", "from cuebook.cli.sandbox import sandbox; sandb
 
 
 def refusal(*arguments, **settings):
-    command, env = [*COMMAND, *arguments], {**os.environ, **settings}
-    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
-    assert result.returncode != 0
+    with patch("signal.signal"):  # this process keeps its own handlers
+        result = CliRunner().invoke(sandbox, arguments, env=settings, catch_exceptions=False)
+    assert result.exit_code != 0
     assert result.stdout == ""
-    assert "Traceback" not in result.stderr
     return result.stderr
 
 
