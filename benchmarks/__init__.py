@@ -1,1 +1,1 @@
-"""Cuebook beside stock Dramatiq, on the same servers in the same run."""
+"""Cuebook beside other queues, on the same servers in the same run."""

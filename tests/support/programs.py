@@ -33,7 +33,6 @@ NEEDED = {
     "pgbouncer": Packages(conda=None, apt="pgbouncer", unpack_only=True),
     "faketime": Packages(conda=None, apt="faketime"),
 }
-ON_REQUEST = {"node": Packages(conda="nodejs", apt="npm")}
 
 
 def program(name: str) -> str:
@@ -73,8 +72,7 @@ def _prefix(package: str) -> Path:
     return elsewhere / package
 
 
-def _install_with_micromamba(wanted: list[Packages]) -> None:
-    names = sorted(packages.conda for packages in wanted if packages.conda)
+def install_from_conda(names: list[str]) -> None:
     if names and (micromamba := shutil.which("micromamba")):
         prefix = _prefix("-".join(names))
         where = ["--root-prefix", str(TOOLS / "mamba"), "--prefix", str(prefix)]
@@ -115,13 +113,13 @@ def _libraries(packages: set[str]) -> set[str]:
 
 def install_missing(names: Iterable[str] = NEEDED) -> None:
     """Fetch from conda-forge and with apt at once, then with apt what conda-forge did not give."""
-    missing = {name: (NEEDED | ON_REQUEST)[name] for name in names if not _find(name)}
+    missing = {name: NEEDED[name] for name in names if not _find(name)}
     if not missing:
         return
     print(f"dev: installing {', '.join(missing)}", file=sys.stderr)
     with_conda = [name for name in missing if missing[name].conda and shutil.which("micromamba")]
     with ThreadPoolExecutor() as pool:
-        conda = pool.submit(_install_with_micromamba, [missing[name] for name in with_conda])
+        conda = pool.submit(install_from_conda, [missing[name].conda for name in with_conda])
         _install_with_apt([missing[name] for name in missing if name not in with_conda])
         conda.result()
     _install_with_apt([missing[name] for name in with_conda if not _find(name)])

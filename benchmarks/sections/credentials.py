@@ -5,22 +5,27 @@ import secrets
 import time
 from contextlib import closing
 
+from benchmarks.stores import Store
+from benchmarks.systems import CUEBOOK
 from cuebook import Cuebook
 from cuebook.actors.credentials import install
 from cuebook.actors.credentials.issuance.jobs import ISSUE
 from cuebook.actors.credentials.library.jobs import VERIFY
-from cuebook.cli.tables import print_table
+from cuebook.cli.tables import print_section
 
 BATCHES, ITEMS = 2, 500
 
 
-def measure(postgres, redis):
+def measure(bench):
     os.environ.update(
         {name: secrets.token_hex(32) for name in ("DATA_ENCRYPTION_KEY", "CUEBOOK_ISSUER_KEY")}
     )
     subject = {f"field{n}": "x" * 40 for n in range(40)}
     requests = [{"credential": {"credentialSubject": subject}}] * ITEMS
-    with closing(Cuebook(postgres.create_database(), redis.url)) as book:
+    with (
+        Store(bench.servers, CUEBOOK) as store,
+        closing(Cuebook(store.database_url, store.redis_url)) as book,
+    ):
         package = install(book)
         book.migrate()
 
@@ -46,5 +51,12 @@ def measure(postgres, redis):
             )
         submit()
         rates["issued while verifying"] = rate([ISSUE, VERIFY], ISSUE, BATCHES)
-    rows = [[name, round(each), round(60 * each)] for name, each in rates.items()]
-    print_table(["credentials", "a second", "a minute"], rows)
+    for case, each in rates.items():
+        bench.record("credentials", case, CUEBOOK, {"rate": each})
+
+
+def report(results):
+    rates = {c: results.medians("credentials", c)[CUEBOOK] for c in results.cases("credentials")}
+    rows = [[case, round(each), round(60 * each)] for case, each in rates.items()]
+    print_section("Credentials", ["the worker", "a second", "a minute"], rows)
+    return []
