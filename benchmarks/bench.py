@@ -8,9 +8,7 @@ import click
 
 from benchmarks.processes import produce
 from benchmarks.stores import Store
-from benchmarks.workloads import TABLES
-
-_NUMBERS = "WITH RECURSIVE each(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM each WHERE n < {})"
+from benchmarks.workloads import create_tables
 
 
 class Bench:
@@ -51,9 +49,7 @@ class Bench:
         produce(store, "fill", jobs=jobs)
         if (stored := store.unfinished()) != jobs:
             raise RuntimeError(f"{jobs} jobs were sent, but the store has {stored}")
-        for table, columns in TABLES.items():
-            store.sql.execute(f"CREATE TABLE {table} ({columns})")
-            store.sql.execute(f"{_NUMBERS.format(jobs)} INSERT INTO {table}(id) SELECT n FROM each")
+        create_tables(store, jobs)
         store.become_template()
         return store
 

@@ -4,6 +4,7 @@ from contextlib import closing, contextmanager
 
 from benchmarks.processes import produce
 from benchmarks.stores import Store
+from benchmarks.workloads import DELIVERY, create_tables
 from cuebook.model.jobs import Ticket
 from cuebook.transport.redis_queue import RedisQueue
 
@@ -41,6 +42,8 @@ def loaded(bench, system, waiting, retained=0):
     with store.sql.transaction():
         store.sql.execute("SET LOCAL session_replication_role = replica")  # checks no foreign key
         store.sql.execute(_DISPATCHES)
+    if DELIVERY in bench.options.workloads:
+        create_tables(store, waiting + retained)
     if system.uses_redis:
         _publish(store)
     store.sql.execute("VACUUM ANALYZE")

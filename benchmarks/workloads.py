@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-TABLES = {
+_NUMBERS = "WITH RECURSIVE each(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM each WHERE n < {})"
+_TABLES = {
     "sends": "id integer PRIMARY KEY, state text DEFAULT 'new', claim integer DEFAULT 0",
     "orders": "id integer PRIMARY KEY, deliveries integer DEFAULT 0",
 }
@@ -13,6 +14,13 @@ _RECORD = "UPDATE sends SET state = 'sent' WHERE id = $1 AND claim = 1 RETURNING
 _DELIVER = f"""WITH sent AS ({_RECORD})
                UPDATE orders SET deliveries = deliveries + 1
                WHERE id = (SELECT id FROM sent) RETURNING id"""
+
+
+def create_tables(store, jobs):
+    """The application's, with a row for each job."""
+    for table, columns in _TABLES.items():
+        store.sql.execute(f"CREATE TABLE {table} ({columns})")
+        store.sql.execute(f"{_NUMBERS.format(jobs)} INSERT INTO {table}(id) SELECT n FROM each")
 
 
 class Workload(NamedTuple):
@@ -34,7 +42,7 @@ class Workload(NamedTuple):
         if _DELIVER in self.statements:
             traces.append("orders WHERE deliveries = 1")
         for trace in traces:
-            if (found := store.count(trace)) < done:
+            if (found := store.count(trace)) < done - 1:  # Celery's may have one in transit
                 raise RuntimeError(f"{done} jobs are done, but there are {found} {trace}")
 
 
