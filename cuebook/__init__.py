@@ -16,7 +16,6 @@ from cuebook.model.errors import (
     OutcomeUnknown,
     Permanent,
     SchemaMismatch,
-    Snooze,
     WrongState,
 )
 from cuebook.model.policies import Keep, Rate, Retry
@@ -27,10 +26,11 @@ if TYPE_CHECKING:
     from cuebook.book import Cuebook
     from cuebook.broker.actor import JobActor
     from cuebook.job.job import Job, current_job
+    from cuebook.model.snooze import Snooze
 else:
     # Imported on first use, so that `cuebook health` answers quickly on a machine under load.
     _HOMES = {"Cuebook": "book", "JobActor": "broker.actor", "Job": "job.job"}
-    _HOMES["current_job"] = "job.job"
+    _HOMES |= {"current_job": "job.job", "Snooze": "model.snooze"}
 
     def __getattr__(name):
         if name not in _HOMES:

@@ -6,16 +6,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 
 import dramatiq
 import sqlalchemy as sa
 
 from cuebook.broker.actor import JobActor
+from cuebook.broker.awaiting import off_the_loop
 from cuebook.broker.broker import LedgerBroker
+from cuebook.compat.groups import gather
 from cuebook.model.catalog import Catalog, rule_overrides
 from cuebook.model.checks import Duration, seconds
-from cuebook.model.errors import ConfigurationError
+from cuebook.model.errors import ConfigurationError, InvalidInput
 from cuebook.model.flow import Flow
 from cuebook.model.lanes import DEFAULT_CONCURRENCY, SHORTEST_LEASE, Lane, Rules
 from cuebook.model.policies import Keep, Rate, Retry
@@ -37,6 +39,7 @@ from cuebook.worker.worker import Worker
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Work = TypeVar("Work", bound=dramatiq.Message[Any] | dramatiq.pipeline | dramatiq.group)
 
 
 class ActorDecorator(Protocol):
@@ -73,7 +76,7 @@ class Cuebook:
         self.lanes = Lanes(ledger)
         self._schedules = Schedules(ledger)
         self.broker = LedgerBroker(ledger, self)
-        standard = standard_middleware(self.settings, self._transport)
+        standard = standard_middleware(self.settings, self._transport, self.broker.stock)
         stock = StockCommand(self.settings)
         for each in stock, self._lifecycle, *standard, *(middleware or ()):
             self.broker.add_middleware(each)
@@ -102,7 +105,8 @@ class Cuebook:
         given = rule_overrides({"retry": retry, "deadline": deadline, **kept})
         rules = replace(self._catalog.defaults, **given)
         timers = seconds("lease", lease, minimum=SHORTEST_LEASE), seconds("drain", drain)
-        lane = Lane(name, concurrency, rate, *timers, rules, None if flow == Flow() else flow)
+        limits = None if flow == Flow() else flow
+        lane = Lane(name, concurrency, rate, *timers, rules, limits, frozenset(given))
         self._catalog.declare_lane(lane)
         self.broker.declare_queue(name)
 
@@ -116,6 +120,22 @@ class Cuebook:
         """Like `dramatiq.actor`, with a lane's rules, `on_change`, and `every` or `cron`."""
         declare = partial(JobActor.declare, self.broker, options)
         return declare if fn is None else declare(fn)
+
+    def send(self, work: Work, *, session: object = None, delay: int | None = None) -> Work:
+        """Store a message, a pipeline or a group: all of it or none. `delay` is milliseconds."""
+        if isinstance(work, dramatiq.Message):
+            return cast(Work, self.broker.enqueue_many([work], session=session, delay=delay)[0])
+        if not isinstance(work, dramatiq.pipeline | dramatiq.group):
+            raise InvalidInput(f"expected a message, pipeline or group, not {type(work).__name__}")
+        if not isinstance(work.broker, LedgerBroker):
+            raise InvalidInput("the pipeline or group was built for another broker")
+        sent = gather(work, delay)
+        self.broker.enqueue_many(sent.messages, session=session, groups=sent.groups)
+        return work
+
+    async def asend(self, work: Work, *, session: object = None, delay: int | None = None) -> Work:
+        """`session` is an `AsyncSession` or `AsyncConnection`."""
+        return await off_the_loop(lambda own: self.send(work, session=own, delay=delay), session)
 
     def schedule(
         self,

@@ -82,5 +82,5 @@ def tune_lane(variables: Variables, lane: Lane) -> Lane:
         lane = replace(lane, rate=parse_rate(f"{prefix}RATE", rate))
     if attempts := variables.integer(f"{prefix}ATTEMPTS", 0):
         retry = lane.rules.retry.with_attempts(attempts)
-        lane = replace(lane, rules=replace(lane.rules, retry=retry))
+        lane = replace(lane, rules=replace(lane.rules, retry=retry), sets=lane.sets | {"retry"})
     return lane

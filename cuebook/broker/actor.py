@@ -1,11 +1,13 @@
-"""Dramatiq's Actor, with bulk sends."""
+"""Dramatiq's Actor, with bulk and async sends."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from inspect import isasyncgenfunction, isgeneratorfunction
 from typing import Any, ParamSpec, TypeVar, cast
 
 import dramatiq
 
+from cuebook.broker.awaiting import off_the_loop
 from cuebook.model.checks import known_names, whole_number
 from cuebook.model.errors import ConfigurationError, InvalidInput
 from cuebook.model.jobs import DEFAULT_PRIORITY, MAX_PRIORITY
@@ -17,7 +19,7 @@ _NAMING = frozenset({"actor_name", "queue_name", "priority"})
 
 
 class JobActor(dramatiq.Actor[P, R]):
-    """`send_with_options` also takes `key`, `priority`, `run_at`, `revive` and `session`."""
+    """`send_with_options` also takes Cuebook's options, such as `key`, `priority` and `session`."""
 
     @classmethod
     def declare(
@@ -47,6 +49,16 @@ class JobActor(dramatiq.Actor[P, R]):
         if not isinstance(args, tuple | list):  # a string would be split into its letters
             raise InvalidInput(f"args must be a tuple, as in args=(7,), not {type(args).__name__}")
         return super().message_with_options(args=args, kwargs=kwargs, **options)
+
+    async def asend(self, *args: P.args, **kwargs: P.kwargs) -> dramatiq.Message[R]:
+        return await self.asend_with_options(args=args, kwargs=kwargs)
+
+    async def asend_with_options(
+        self, *, session: object = None, **options: Any
+    ) -> dramatiq.Message[R]:
+        """`session` is an `AsyncSession` or `AsyncConnection`."""
+        send = partial(self.send_with_options, **options)
+        return await off_the_loop(lambda own: send(session=own), session)
 
     def send_many(
         self, messages: Iterable[dramatiq.Message[R]], *, session: object = None

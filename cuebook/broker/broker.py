@@ -1,27 +1,37 @@
 """The Dramatiq broker. Every way of sending ends in `enqueue_many`."""
 
+import math
 import threading
-from collections.abc import Iterable
-from dataclasses import replace
+import time
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 import dramatiq
+from dramatiq.middleware import AgeLimit, AsyncIO
 
 from cuebook.broker.actor import JobActor
 from cuebook.broker.consumer import LaneConsumer
 from cuebook.broker.hooks import HookedBroker
-from cuebook.broker.options import check_option_names, new_job
+from cuebook.broker.intake import Intake, Message
 from cuebook.broker.threads import HandOff
-from cuebook.job.message import decode_message
+from cuebook.compat.adoption import REPLACED, adopt
+from cuebook.compat.groups import Groups, gathering
+from cuebook.compat.results import LedgerResults
+from cuebook.compat.sequels import Sequels
+from cuebook.compat.stock import Stock
+from cuebook.middleware.signatures import is_async
 from cuebook.model.catalog import rule_overrides
 from cuebook.model.checks import label
-from cuebook.model.errors import ConfigurationError, InvalidInput, WrongState
-from cuebook.model.jobs import DEFAULT_PRIORITY, MAX_NAME_LENGTH, MAX_PRIORITY
+from cuebook.model.errors import ConfigurationError, WrongState
+from cuebook.model.jobs import MAX_NAME_LENGTH
 from cuebook.model.schedules import SCHEDULE_OPTIONS, schedule_of
-from cuebook.persistence import sending
+from cuebook.persistence import lanes, sending
 from cuebook.persistence.ledger import Ledger
+from cuebook.persistence.payloads import decode_message
 
-Message = dramatiq.Message[Any]
+_JOIN_POLL = 0.05
+
+Place = type[dramatiq.Middleware] | None
 
 
 class Closable(Protocol):
@@ -30,10 +40,27 @@ class Closable(Protocol):
 
 class LedgerBroker(HookedBroker):
     def __init__(self, ledger: Ledger, book: Closable) -> None:
-        super().__init__()
         self.ledger = ledger
         self.book = book
+        self.intake = Intake(self, ledger.catalog)
+        self._results = LedgerResults(ledger.database)
+        self.stock = Stock(Sequels(self, self._results, self.intake.sequel))
+        super().__init__()  # an error tracker may have patched it to add middleware
         self.actor_options |= SCHEDULE_OPTIONS
+        super().add_middleware(Groups(ledger.database))
+
+    def add_middleware(
+        self, middleware: dramatiq.Middleware, *, before: Place = None, after: Place = None
+    ) -> None:
+        replaced = adopt(middleware, self.stock, self._results)
+        for actor in list(self.actors.values()):  # their defaults may have changed
+            self.ledger.catalog.declare_actor(actor.actor_name, *self._rules(actor))
+        if replaced or (type(middleware) is AsyncIO and self._has(AsyncIO)):
+            return
+        place = before or after
+        if place in REPLACED or (place is AgeLimit and not self._has(AgeLimit)):
+            before = after = None
+        super().add_middleware(middleware, before=before, after=after)
 
     def declare_queue(self, queue_name: str) -> None:
         if queue_name not in self.queues:
@@ -43,27 +70,36 @@ class LedgerBroker(HookedBroker):
             self.emit_after("declare_queue", queue_name)
 
     def declare_actor(self, actor: dramatiq.Actor[..., Any]) -> None:
-        label("an actor's name", actor.actor_name, limit=MAX_NAME_LENGTH, error=ConfigurationError)
-        overrides = rule_overrides(actor.options)
+        name = actor.actor_name
+        label("an actor's name", name, limit=MAX_NAME_LENGTH, error=ConfigurationError)
+        rules = self._rules(actor)
         if any(actor.options.get(option) is not None for option in SCHEDULE_OPTIONS):
-            name = actor.actor_name
             self.ledger.catalog.schedules[name] = schedule_of(
                 name, name, actor.fn, (), actor.options
             )
+        if is_async(actor):
+            self.add_middleware(AsyncIO())
         # Known to Dramatiq first: once it is in the catalog, a running worker may claim its jobs.
         super().declare_actor(actor)
-        self.ledger.catalog.declare_actor(actor.actor_name, overrides)
+        self.ledger.catalog.declare_actor(name, *rules)
 
     def enqueue(self, message: Message, *, delay: int | None = None) -> Message:
+        if (gathered := gathering.get()) is not None:
+            gathered.messages.append(message.copy(options={"delay": delay} if delay else {}))
+            return message
         return self.enqueue_many([message], session=message.options.get("session"), delay=delay)[0]
 
     def enqueue_many(
-        self, messages: Iterable[Message], *, session: object = None, delay: int | None = None
+        self,
+        messages: Iterable[Message],
+        *,
+        session: object = None,
+        delay: int | None = None,
+        groups: Mapping[str, int] = {},
     ) -> list[Message]:
-        prepared = [self._prepare(message, session, delay) for message in messages]
-        catalog = self.ledger.catalog
-        new = [new_job(message, delay, self._priority(message), catalog) for message in prepared]
-        earlier = sending.send(self.ledger, new, session) if new else {}
+        prepared = [self.intake.prepare(message, session, delay) for message in messages]
+        new = [self.intake.job(message, delay) for message in prepared]
+        earlier = sending.send(self.ledger, new, session, groups) if new else {}
         sent = []
         for message in prepared:
             if job := earlier.get(message.message_id):
@@ -72,29 +108,6 @@ class LedgerBroker(HookedBroker):
             sent.append(message)
         return sent
 
-    def _prepare(self, message: Message, session: object, delay: int | None) -> Message:
-        if not isinstance(message, dramatiq.Message | dramatiq.MessageProxy):
-            raise InvalidInput(f"expected actor.message(...), not {type(message).__name__}")
-        options = dict(message.options)
-        if isinstance(message, dramatiq.MessageProxy):
-            message = message.copy()
-        else:
-            check_option_names(options, self.actor_options)
-        if (own := options.pop("session", None)) is not None and own is not session:
-            raise InvalidInput("pass session= to send_many itself, not to its messages")
-        message = replace(message, options=options)  # hooks write to them, so they are a copy
-        self.emit_before("enqueue", message, delay)
-        return message
-
-    def _priority(self, message: Message) -> int:
-        actor = self.actors.get(message.actor_name)
-        if actor is None:
-            return DEFAULT_PRIORITY
-        if isinstance(actor, JobActor):
-            return actor.priority
-        # Dramatiq's scale has no bounds, and its default is 0.
-        return min(max(actor.priority + DEFAULT_PRIORITY, 0), MAX_PRIORITY)
-
     def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 30000) -> LaneConsumer:
         # Dramatiq does not say which worker asks, but its consumer thread holds that one's queue.
         hand_off = getattr(threading.current_thread(), "work_queue", None)
@@ -102,5 +115,34 @@ class LedgerBroker(HookedBroker):
             raise WrongState("only a Dramatiq Worker can consume from Cuebook")
         return LaneConsumer(hand_off.open_feed(queue_name), timeout / 1000)
 
+    def get_results_backend(self) -> LedgerResults:
+        return self._results
+
+    def join(self, queue_name: str, *, timeout: int | None = None) -> None:
+        """Wait until the lane has no waiting, delayed or running job."""
+        give_up = math.inf if timeout is None else time.monotonic() + timeout / 1000
+        while True:
+            with self.ledger.database.senders.read() as connection:
+                if not lanes.is_busy(connection, queue_name):
+                    return
+            if time.monotonic() >= give_up:
+                raise dramatiq.QueueJoinTimeout(queue_name)  # type: ignore[no-untyped-call]
+            time.sleep(_JOIN_POLL)
+
+    def flush(self, queue_name: str) -> None:
+        with self.ledger.database.transaction() as connection:
+            lanes.flush(connection, queue_name)
+
+    def flush_all(self) -> None:
+        for name in list(self.queues):
+            self.flush(name)
+
     def close(self) -> None:
         self.book.close()
+
+    def _has(self, kind: type) -> bool:
+        return any(isinstance(middleware, kind) for middleware in self.middleware)
+
+    def _rules(self, actor: dramatiq.Actor[..., Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        overrides, fallbacks = self.stock.declare(actor, plain=not isinstance(actor, JobActor))
+        return overrides | rule_overrides(actor.options), fallbacks

@@ -31,6 +31,9 @@ class LaneControls:
         """Bridges the moment until the ledger knows."""
         self._slowed_here[name] = time.monotonic() + min(seconds, PERIOD)
 
+    def forget(self) -> None:
+        self._slowed_here.clear()
+
     def slowed_until(self, name: str) -> float:
         control, here = self._controls.get(name), self._slowed_here.get(name, 0)
         return max(here, self._read_at + control.slowed_ms / 1000) if control else here

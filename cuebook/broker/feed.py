@@ -71,6 +71,12 @@ class Feed:
             self._source.wait(timeout)
         return attempts
 
+    def claim_now(self) -> list[Attempt]:
+        """With no waiting, for a caller that runs the jobs itself."""
+        shift = self._shift
+        lane, self._throttled = shift.controls.lane(self._name), (None, 0)
+        return [] if self._reason_to_rest(lane) else self._fill(lane, shift.slots.reserve(lane))
+
     def nudge(self) -> None:
         """A job has ended, which may let one start that a limit held back."""
         self._source.ring()

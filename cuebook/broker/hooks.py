@@ -28,6 +28,8 @@ class HookedBroker(dramatiq.Broker):
             empty = getattr(dramatiq.Middleware, name, None)
             methods = (getattr(middleware, name, None) for middleware in self._chain)
             found = [m for m in methods if m and getattr(m, "__func__", m) is not empty]
+            if name == "before_process_message":
+                found += self.hooks("before_actor")
             cache[name] = found = found[::-1] if name.startswith("after_") else found
         return found
 

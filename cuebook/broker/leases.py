@@ -85,7 +85,9 @@ class Leases:
         shift = self._shift
         try:
             with shift.pool.transaction() as connection:
-                lost = settling.reap(shift.ledger, connection, leases)
+                lost = settling.reap(
+                    shift.ledger, connection, leases, shift.broker.stock.amend_lost
+                )
         except Exception as error:
             if isinstance(error, LedgerUnavailable) and not isinstance(error, LedgerContended):
                 raise

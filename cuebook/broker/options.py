@@ -7,7 +7,6 @@ from typing import Any
 
 import dramatiq
 
-from cuebook.job.message import encode_payload
 from cuebook.model.catalog import RULE_OPTIONS, Catalog
 from cuebook.model.checks import MAX_SECONDS, known_names, label, whole_number
 from cuebook.model.errors import InvalidInput
@@ -15,23 +14,29 @@ from cuebook.model.filters import check_moment
 from cuebook.model.jobs import MAX_KEY_LENGTH, MAX_NAME_LENGTH, MAX_PRIORITY, NewJob
 from cuebook.model.records import to_epoch_ms
 from cuebook.model.schedules import SCHEDULE_OPTIONS
+from cuebook.persistence.payloads import encode_message
 
 SEND_OPTIONS = frozenset(
     {"key", "priority", "run_at", "delay", "revive", "session", "partition", "expires_at"}
 )
 _DECLARED_OPTIONS = RULE_OPTIONS | SCHEDULE_OPTIONS
+_ADDED = ("retries", "traceback")  # on a message that a callback was given, and sends again
 
 
-def check_option_names(options: dict[str, Any], of_middleware: Set[str]) -> None:
+def check_option_names(options: dict[str, Any], of_middleware: Set[str] | None) -> None:
+    """Without `of_middleware` any other name may be the program's own, as Dramatiq allows."""
     if not options.keys() <= SEND_OPTIONS:
         if misplaced := sorted(options.keys() & _DECLARED_OPTIONS):
             raise InvalidInput(f"{misplaced[0]} is set on the actor or its lane, not on a message")
+        if of_middleware is None:
+            return
         allowed = SEND_OPTIONS | (of_middleware - _DECLARED_OPTIONS)
-        known_names("option", options, allowed, InvalidInput)
+        named = [name for name in options if name not in _ADDED and not name.startswith("_")]
+        known_names("option", named, allowed, InvalidInput)
 
 
 def new_job(
-    message: dramatiq.Message[Any], delay: object, priority: int, catalog: Catalog
+    message: dramatiq.Message[Any], delay: object, priority: int, catalog: Catalog, *, exact: bool
 ) -> NewJob:
     options = message.options
     lane, actor = message.queue_name, message.actor_name
@@ -64,7 +69,7 @@ def new_job(
         actor=actor,
         key=key,
         priority=priority,
-        payload=encode_payload(message, kept),
+        payload=encode_message(message, kept, exact=exact),
         run_at=run_at,
         delay_ms=delay_ms,
         revive=revive,

@@ -9,10 +9,11 @@ import time
 from functools import partial
 
 import dramatiq
+from dramatiq.middleware import Shutdown
 
 from cuebook.broker import chores, controls
+from cuebook.broker.broker import LedgerBroker
 from cuebook.broker.feed import Feed
-from cuebook.broker.hooks import HookedBroker
 from cuebook.broker.leases import Leases
 from cuebook.broker.slots import Slots
 from cuebook.broker.threads import HandOff, ThreadPool
@@ -20,15 +21,13 @@ from cuebook.broker.ticker import Ticker
 from cuebook.job.attempt import Attempt
 from cuebook.job.committer import Committer
 from cuebook.logs import log
-from cuebook.model.endings import Ending
+from cuebook.model.endings import INTERRUPTED
 from cuebook.model.lanes import Lane
-from cuebook.model.states import Outcome
 from cuebook.persistence.connections.pool import Pool
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.settling import Receipt
 from cuebook.transport import Transport
 
-_INTERRUPTED = Ending(Outcome.INTERRUPTED, "the worker stopped before the job was done")
 _RELEASE_TIMEOUT = 5.0
 
 
@@ -37,7 +36,7 @@ class Shift:
 
     def __init__(
         self,
-        broker: HookedBroker,
+        broker: LedgerBroker,
         ledger: Ledger,
         transport: Transport,
         pool: Pool,
@@ -57,7 +56,7 @@ class Shift:
         self.halted = threading.Event()
         self.committer = Committer(ledger, pool)
         hand_off = HandOff(
-            self._feed, lambda: self.slots.wait_until_empty(None, None), self.committer.wakeups
+            self.feed, lambda: self.slots.wait_until_empty(None, None), self.committer.wakeups
         )
         self.threads = ThreadPool(worker, hand_off)
         self._wanted = worker.consumer_whitelist
@@ -75,7 +74,7 @@ class Shift:
         declared = list(self.ledger.catalog.lanes.values())
         return [lane for lane in declared if not self._wanted or lane.name in self._wanted]
 
-    def _feed(self, lane: str) -> Feed:
+    def feed(self, lane: str) -> Feed:
         if lane not in self.feeds:
             self.feeds[lane] = Feed(self, lane)
         return self.feeds[lane]
@@ -105,11 +104,13 @@ class Shift:
         self.slots.close()
         began = time.monotonic()
         log(logging.INFO, "draining", worker=self.name, running=len(self.attempts))
+        for attempt in self.attempts.copy():
+            attempt.interrupt(Shutdown)
         for lane in sorted(self.lanes, key=lambda lane: lane.drain):
             if not self.slots.wait_until_empty(lane.name, began + lane.drain):
                 for attempt in self.attempts.copy():
                     if attempt.lane.name == lane.name:
-                        attempt.abandon(_INTERRUPTED)
+                        attempt.abandon(INTERRUPTED)
         self.slots.wait_until_empty(None, time.monotonic() + _RELEASE_TIMEOUT)
         self.saved_all &= not self.attempts
         return self.saved_all

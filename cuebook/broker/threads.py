@@ -57,6 +57,8 @@ class ThreadPool:
 
     def replace(self, thread: Any) -> None:
         with self._lock:
+            if thread not in self._worker.workers:  # a test's own, running a job inline
+                return
             thread.stop()
             self._abandoned = [t for t in self._abandoned if t.is_alive()] + [thread]
             self._worker.workers = [t for t in self._worker.workers if t is not thread]

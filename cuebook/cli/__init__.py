@@ -14,6 +14,7 @@ _COMMANDS = {
     "serve": "Serve the webhooks and the JSON API.",
     "up": "Run every role in one process.",
     "migrate": "Create or upgrade the ledger's tables.",
+    "import-dramatiq": "Copy the messages of Dramatiq's Redis broker.",
     "status": "Show the lanes, workers and schedules.",
     "jobs": "List, inspect, retry, cancel, remove and resolve jobs.",
     "lanes": "Pause, resume or throttle a lane.",
@@ -41,9 +42,8 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         with needing_extras():
-            command: click.Command = getattr(
-                importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
-            )
+            name = cmd_name.replace("-", "_")
+            command: click.Command = getattr(importlib.import_module(f"{__name__}.{name}"), name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -1,5 +1,6 @@
 """One run of one job, from its claim until its ending is saved and its thread is free."""
 
+import logging
 import math
 import threading
 import time
@@ -8,13 +9,17 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Protocol
 
+from dramatiq.threading import Interrupt, raise_thread_exception
+
 from cuebook.job.committer import Committer, Pending, Route
+from cuebook.logs import error_fields, log
 from cuebook.model.effects import Dispatch
 from cuebook.model.endings import COMPLETED, Ending
 from cuebook.model.errors import ClaimLost
 from cuebook.model.jobs import Claim
 from cuebook.model.lanes import Lane
 from cuebook.model.records import Progress
+from cuebook.model.states import Outcome
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.progress import Kind, Write
 from cuebook.persistence.settling import Receipt
@@ -71,6 +76,8 @@ class Attempt:
         self.thread: threading.Thread | None = None
         self.ending: Ending | None = None
         self.is_settled = False
+        self.amend: Callable[[Ending, object], Ending] | None = None
+        self.interrupts: frozenset[type[Interrupt]] = frozenset()  # those that the actor expects
         self.progress: Progress | None = None
         self.saved_progress: Progress | None = None
         self.error_fields: dict[str, str] = {}
@@ -113,8 +120,11 @@ class Attempt:
         )
         return latch
 
-    def end(self, ending: Ending, saved: Receipt | None = None) -> bool:
-        """The first ending counts. `saved` says that the job's own transaction wrote it."""
+    def end(self, ending: Ending, saved: Receipt | None = None, value: object = None) -> bool:
+        """The first ending counts. `saved` says that the job's own transaction wrote it.
+
+        `value` is what the actor returned or raised.
+        """
         with self.lock:
             if self.ending is not None:
                 return False
@@ -122,17 +132,45 @@ class Attempt:
         if saved is not None:
             self._settled(saved)
         else:
-            ending = self.in_full(ending)
+            ending = self._in_full_or_failed(ending, value)
             if ending.slows_lane:
                 self.crew.slow(self.lane.name, ending.delay or 0)
             self.route.careful |= ending is not COMPLETED
             write = Write(Kind.END, self.claim, ending=ending)
             self.crew.committer.submit(Pending(write, self.route, self._settled))
+        self.amend = None  # it refers to the message, which refers to this
         return True
 
-    def in_full(self, ending: Ending) -> Ending:
+    def in_full(self, ending: Ending, value: object = None) -> Ending:
         """With whatever else is to be saved along with it."""
+        if self.amend is not None:
+            ending = self.amend(ending, value)
         return ending if self.progress is None else replace(ending, progress=self.progress)
+
+    def _in_full_or_failed(self, ending: Ending, value: object) -> Ending:
+        try:
+            return self.in_full(ending, value)
+        except Exception as error:
+            log(logging.ERROR, "a sequel failed", job=self.claim.id, **error_fields(error))
+            completed = ending.outcome is Outcome.COMPLETED
+            return Ending.of(Outcome.ERROR, error, final=True) if completed else ending
+
+    def interrupt(self, kind: type[Interrupt]) -> bool:
+        """Raise it in the actor's thread, once, if the actor expects it."""
+        with self.lock:
+            if kind not in self.interrupts or self.thread is None:
+                return False
+            self.interrupts -= {kind}
+            raise_thread_exception(self.thread.ident, kind)  # type: ignore[no-untyped-call]
+            return True
+
+    def stop_interrupts(self) -> frozenset[type[Interrupt]]:
+        """Returns those that it expected."""
+        if not self.interrupts:
+            return self.interrupts
+        with self.lock:
+            expected, self.interrupts = self.interrupts, frozenset()
+        return expected
 
     def abandon(self, ending: Ending) -> None:
         """End the attempt from outside, leaving its thread to whatever it is stuck in."""

@@ -12,18 +12,15 @@ from cuebook.job.attempt import Attempt
 from cuebook.job.journal import Before, Journal
 from cuebook.model.checks import milliseconds
 from cuebook.model.effects import Dispatch, Fate, IfUnknown
-from cuebook.model.errors import InvalidInput, NotSent, OutcomeUnknown, Permanent, Snooze
+from cuebook.model.errors import InvalidInput, NotSent, OutcomeUnknown, Permanent
 from cuebook.model.jobs import Claim
 from cuebook.model.payload import to_json
+from cuebook.model.snooze import TooEarly
 
 # References are stored with providers, so this value and the recipe below can never change.
 _NAMESPACE = bytes.fromhex("6d1c2a0e5b7f4c589a43c0eb00c00001")
 
 Call = Callable[[str], Any]
-
-
-class TooEarly(Snooze):
-    """An earlier call could still land. Waiting for that costs neither an attempt nor a start."""
 
 
 @dataclass(slots=True)

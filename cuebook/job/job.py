@@ -41,19 +41,21 @@ def current_job() -> "Job":
 
 class Job:
     def __init__(self, attempt: Attempt, journal: Journal) -> None:
-        claim, retry = attempt.claim, attempt.rules.retry
+        claim = attempt.claim
         self.id = claim.id
         self.key = claim.key
         self.lane = claim.lane
         self.actor = claim.actor
         self.attempt = claim.attempt
-        self.is_last_attempt = claim.attempt >= retry.attempts or not retry.allows_start_after(
-            claim.starts
-        )
         self._attempt = attempt
         self._journal = journal
         self._cancel_requested = False
         self._next_cancel_poll = 0.0
+
+    @property
+    def is_last_attempt(self) -> bool:
+        retry, starts = self._attempt.rules.retry, self._attempt.claim.starts
+        return self.attempt >= retry.attempts or not retry.allows_start_after(starts)
 
     @property
     def remaining(self) -> float:
@@ -122,7 +124,11 @@ class Job:
         effect = EffectRequest(
             name, call, policy, lookup, deadline, reference, settle_after, before
         )
-        return cast(T, perform(self._attempt, self._journal, effect))
+        interrupts = self._attempt.stop_interrupts()  # one would lose the call's answer
+        try:
+            return cast(T, perform(self._attempt, self._journal, effect))
+        finally:
+            self._attempt.interrupts = interrupts
 
     def dismiss(self, name: str) -> None:
         """Take over an unknown effect, so that it no longer holds the job. It stays unknown."""

@@ -1,41 +1,11 @@
-"""A job as a Dramatiq message, on its way into the ledger and out again."""
-
-import json
-from typing import Any
+"""A claimed job as a Dramatiq message."""
 
 import dramatiq
 
 from cuebook.job.attempt import Attempt
 from cuebook.job.job import Job
 from cuebook.job.journal import Journal
-from cuebook.model.errors import InvalidInput
-from cuebook.model.payload import MAX_BYTES, to_json
-
-
-def encode_payload(message: dramatiq.Message[Any], options: dict[str, Any]) -> str:
-    if type(message.kwargs) is not dict:
-        raise InvalidInput(f"kwargs must be a dict, not {type(message.kwargs).__name__}")
-    args = to_json("args", message.args)
-    kwargs = to_json("kwargs", message.kwargs) if message.kwargs else "{}"
-    rest = to_json("options", options) if options else "{}"
-    sent = int(message.message_timestamp)
-    payload = f'{{"args":{args},"kwargs":{kwargs},"options":{rest},"sent":{sent}}}'
-    if len(payload) > MAX_BYTES // 4 and len(f"{args}{kwargs}{rest}".encode()) > MAX_BYTES + 4:
-        raise InvalidInput("the arguments are too large: the limit is 1 MiB of JSON in all")
-    return payload
-
-
-def decode_message(job_id: str, lane: str, actor: str, payload: str) -> dramatiq.Message[Any]:
-    stored = json.loads(payload)
-    return dramatiq.Message(
-        lane,
-        actor,
-        tuple(stored["args"]),
-        stored["kwargs"],
-        stored["options"],
-        job_id,
-        stored["sent"],
-    )
+from cuebook.persistence.payloads import decode_message
 
 
 class ClaimedMessage(dramatiq.MessageProxy):

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 from dramatiq import Broker, Middleware
+from dramatiq.middleware import TimeLimitExceeded
 
 from cuebook.job.attempt import Attempt
 from cuebook.model.endings import Ending
@@ -12,6 +13,7 @@ from cuebook.model.states import Outcome
 
 # The watchdog looks at least this often, so only a shorter deadline needs to wake it.
 _LONGEST_SLEEP = 1.0
+_GRACE = _LONGEST_SLEEP  # for an actor that was interrupted to clean up
 
 
 class Deadlines(Middleware):
@@ -61,7 +63,9 @@ class Deadlines(Middleware):
             wake_at = now + _LONGEST_SLEEP
             for attempt in self._running.copy():
                 deadline, of = attempt.deadline, attempt.deadline_of
-                if deadline <= now:
+                if deadline <= now and attempt.interrupt(TimeLimitExceeded):
+                    attempt.set_deadline(now + _GRACE, of)
+                elif deadline <= now:
                     self._running.discard(attempt)
                     attempt.abandon(Ending(Outcome.TIMEOUT, f"{of} passed its deadline"))
                 else:

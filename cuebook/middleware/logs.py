@@ -19,13 +19,19 @@ def _has_no_job_error(record: logging.LogRecord) -> bool:
     return not quotes_one or running.get() is None
 
 
+def _is_not_about_results(record: logging.LogRecord) -> bool:
+    """Dramatiq says that a value was discarded unless its own Results middleware is there."""
+    return running.get() is None or "returned a value that is not None" not in str(record.msg)
+
+
 def _has_no_arguments(record: logging.LogRecord) -> bool:
     return record.msg != "Received args=%r kwargs=%r."
 
 
 class Logs(Middleware):
     def before_worker_boot(self, broker: Broker, worker: object) -> None:
-        logging.getLogger("dramatiq.worker.WorkerThread").addFilter(_has_no_job_error)
+        for keep in _has_no_job_error, _is_not_about_results:
+            logging.getLogger("dramatiq.worker.WorkerThread").addFilter(keep)
 
     def after_declare_actor(self, broker: Broker, actor: Actor[..., object]) -> None:
         actor.logger.addFilter(_has_no_arguments)

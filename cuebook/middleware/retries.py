@@ -3,19 +3,19 @@
 from dataclasses import replace
 from typing import Any
 
-from dramatiq import Broker, Middleware
+from dramatiq import Broker, Middleware, Retry
+from dramatiq.middleware import Shutdown, TimeLimitExceeded
 
-from cuebook.job.effects import TooEarly
 from cuebook.job.message import ClaimedMessage
 from cuebook.logs import error_fields
 from cuebook.model.catalog import RULE_OPTIONS
-from cuebook.model.checks import seconds
-from cuebook.model.endings import COMPLETED, Ending, describe
-from cuebook.model.errors import Cancelled, InvalidInput, NotSent, OutcomeUnknown, Permanent, Snooze
+from cuebook.model.checks import MAX_SECONDS, seconds
+from cuebook.model.endings import COMPLETED, INTERRUPTED, SKIPPED, Ending, describe
+from cuebook.model.errors import Cancelled, InvalidInput, NotSent, OutcomeUnknown, Permanent
+from cuebook.model.snooze import Snooze, TooEarly
 from cuebook.model.states import Outcome
 
 _REJECTED = Ending(Outcome.ERROR, "a middleware rejected the message", final=True)
-_SKIPPED = Ending(Outcome.CANCELLED, "a middleware skipped the message")
 
 
 class Retries(Middleware):
@@ -36,28 +36,34 @@ class Retries(Middleware):
         attempt = message.attempt
         if exception is not None:
             attempt.error_fields = error_fields(exception)
-            attempt.end(_ending_for(exception, message))
+            attempt.end(_ending_for(exception, message), value=exception)
         elif message.failed:
             attempt.end(_REJECTED)
         else:
             attempt.route.careful |= not message.journal.is_clear
-            attempt.end(COMPLETED)
+            attempt.end(COMPLETED, value=result)
 
     def after_skip_message(self, broker: Broker, message: Any) -> None:
-        message.attempt.end(_REJECTED if message.failed else _SKIPPED)
+        message.attempt.end(_REJECTED if message.failed else SKIPPED)
 
 
 def _ending_for(error: BaseException, message: ClaimedMessage) -> Ending:
     try:
+        if isinstance(error, TooEarly):
+            return Ending(Outcome.SNOOZED, error.why, delay=error.wait, started=False)
         if isinstance(error, Snooze):
             delay = seconds("Snooze", error.seconds, error=InvalidInput)
-            return Ending(Outcome.SNOOZED, delay=delay, started=not isinstance(error, TooEarly))
+            return Ending(Outcome.SNOOZED, delay=delay)
         if isinstance(error, NotSent) and error.retry_after is not None:
             delay = seconds("retry_after", error.retry_after, error=InvalidInput)
             why = describe(error)
             return Ending(Outcome.SNOOZED, why, delay=delay, started=False, slows_lane=True)
     except InvalidInput as invalid:
         return Ending.of(Outcome.ERROR, invalid)
+    if isinstance(error, TimeLimitExceeded):
+        return replace(Ending.of(Outcome.TIMEOUT, error), error="the actor passed its deadline")
+    if isinstance(error, Shutdown):
+        return INTERRUPTED
     if isinstance(error, Cancelled):
         return Ending(Outcome.CANCELLED, describe(error))
     if isinstance(error, OutcomeUnknown):
@@ -65,4 +71,7 @@ def _ending_for(error: BaseException, message: ClaimedMessage) -> Ending:
         ending = Ending.of(Outcome.HELD, error, final=not message.journal.is_blocked)
         cause = f", after {describe(error.__cause__)}" if error.__cause__ else ""
         return replace(ending, error=f"{ending.error}{cause}")
-    return Ending.of(Outcome.ERROR, error, final=isinstance(error, Permanent) or message.failed)
+    ending = Ending.of(Outcome.ERROR, error, final=isinstance(error, Permanent) or message.failed)
+    if isinstance(error, Retry) and isinstance(error.delay, int | float):
+        return replace(ending, delay=min(max(0, error.delay / 1000), MAX_SECONDS))
+    return ending

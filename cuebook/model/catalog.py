@@ -32,6 +32,7 @@ class Catalog:
         self._tune = tune
         self._declared: dict[str, Lane] = {}
         self._overrides: dict[str, dict[str, Any]] = {}
+        self._fallbacks: dict[str, Mapping[str, Any]] = {}
         self._rules: dict[tuple[str, str], Rules] = {}
 
     def declare_lane(self, lane: Lane) -> None:
@@ -44,7 +45,11 @@ class Catalog:
         """A lane that only an actor names has the defaults."""
         self.lanes[name] = self.lane(name)
 
-    def declare_actor(self, name: str, overrides: dict[str, Any]) -> None:
+    def declare_actor(
+        self, name: str, overrides: dict[str, Any], fallbacks: Mapping[str, Any] = {}
+    ) -> None:
+        """`fallbacks` replace the defaults, but not what its lane sets."""
+        self._fallbacks[name] = fallbacks
         self._overrides[name] = overrides
         self.actors = tuple(self._overrides)
         self._rules.clear()
@@ -58,6 +63,8 @@ class Catalog:
     def rules(self, lane: str, actor: str) -> Rules:
         rules = self._rules.get((lane, actor))
         if rules is None:
-            rules = replace(self.lane(lane).rules, **self._overrides.get(actor, {}))
+            of_lane, fallbacks = self.lane(lane), self._fallbacks.get(actor, {})
+            unset = {name: rule for name, rule in fallbacks.items() if name not in of_lane.sets}
+            rules = replace(of_lane.rules, **unset | self._overrides.get(actor, {}))
             self._rules[lane, actor] = rules
         return rules

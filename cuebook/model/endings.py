@@ -9,6 +9,7 @@ from typing import Self
 from cuebook.model.checks import milliseconds, storable
 from cuebook.model.effects import Dispatch, blockers, quiet_at
 from cuebook.model.errors import OutcomeUnknown
+from cuebook.model.jobs import NewJob
 from cuebook.model.policies import Retry
 from cuebook.model.records import Progress
 from cuebook.model.states import Outcome, State
@@ -21,6 +22,17 @@ _LOST_SPREAD = 2.0
 
 
 @dataclass(frozen=True, slots=True)
+class Sequel:
+    """What is stored in the transaction of an ending, if that ending counts."""
+
+    result: str | None = field(default=None, repr=False)
+    jobs: Sequence[NewJob] = ()
+    if_failed: Sequence[NewJob] = ()
+    group: str | None = None
+    if_last_of_group: Sequence[NewJob] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Ending:
     outcome: Outcome
     error: str | None = field(default=None, repr=False)
@@ -30,6 +42,8 @@ class Ending:
     started: bool = True  # false when the attempt only found out that it came too early
     slows_lane: bool = False  # no job of the lane starts for `delay`
     progress: Progress | None = None
+    retry: Retry | None = None  # instead of the actor's
+    sequel: Sequel | None = None
 
     @classmethod
     def of(cls, outcome: Outcome, error: BaseException, *, final: bool = False) -> Self:
@@ -41,6 +55,8 @@ class Ending:
 
 
 COMPLETED = Ending(Outcome.COMPLETED)
+INTERRUPTED = Ending(Outcome.INTERRUPTED, "the worker stopped before the job was done")
+SKIPPED = Ending(Outcome.CANCELLED, "a middleware skipped the message")
 
 
 def describe(error: BaseException) -> str:

@@ -88,13 +88,3 @@ class Cancelled(CuebookError):
     """Raise it to end the job as cancelled, usually on seeing `job.cancel_requested`."""
 
     code = "CANCELLED"
-
-
-class Snooze(CuebookError):
-    """Raise it to run the job again later without spending an attempt."""
-
-    code = "SNOOZE"
-
-    def __init__(self, seconds: float | timedelta) -> None:
-        super().__init__(seconds)
-        self.seconds = seconds

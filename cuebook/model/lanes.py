@@ -47,6 +47,7 @@ class Lane:
     drain: float = 30
     rules: Rules = field(default_factory=Rules)
     flow: Flow | None = None
+    sets: frozenset[str] = field(default=frozenset(), compare=False)  # the rules that were given
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(

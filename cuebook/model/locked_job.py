@@ -68,7 +68,7 @@ class LockedJob:
     def end_attempt(self, ending: Ending, retry: Retry) -> Outcome:
         verdict = decide(
             ending,
-            retry,
+            ending.retry or retry,
             list(self.dispatches.values()),
             attempts=self.attempts,
             starts=self.starts,
@@ -92,6 +92,8 @@ class LockedJob:
         self.run_at = verdict.run_at or self.run_at
         if verdict.error is not None or verdict.state is State.COMPLETED:
             self.error = verdict.error
+        if ending.sequel is not None and verdict.state is State.COMPLETED:
+            self.result = ending.sequel.result
         if ending.progress is not None:
             self.progress_done, self.progress_total = ending.progress
         self._keep_if_under_way()

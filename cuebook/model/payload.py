@@ -12,6 +12,10 @@ _MAX_INTEGER_BITS = 14_000  # Python refuses to print more than 4,300 digits
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
+class TooLarge(InvalidInput):
+    pass
+
+
 class _Refusal(Exception):
     def __init__(self, reason: str) -> None:
         self.reason = reason
@@ -29,7 +33,7 @@ def to_json(what: str, value: object) -> str:
         raise InvalidInput(f"{what}{refusal.path[:120]} {refusal.reason}") from None
     except UnicodeEncodeError:
         raise InvalidInput(f"{what} holds a lone surrogate, which is not valid text") from None
-    raise InvalidInput(f"{what} is too large: the limit is 1 MiB of JSON; pass an ID instead")
+    raise TooLarge(f"{what} is too large: the limit is 1 MiB of JSON; pass an ID instead")
 
 
 def _weigh(value: object, depth: int, room: int) -> int:

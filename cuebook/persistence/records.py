@@ -1,6 +1,5 @@
 """Reading jobs back, with their history, effects and operators' actions."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +9,9 @@ import sqlalchemy as sa
 from cuebook.model.effects import Dispatch, Fate, IfUnknown, effects_of
 from cuebook.model.records import ActionRecord, AttemptRecord, JobRecord, Progress, to_datetime
 from cuebook.model.states import Outcome, State
+from cuebook.persistence.payloads import peek
 from cuebook.persistence.sql import Now
-from cuebook.persistence.tables import actions, attempts, dispatches
+from cuebook.persistence.tables import actions, attempts, dispatches, jobs
 
 
 def read_dispatches(connection: sa.Connection, numbers: Sequence[int]) -> dict[int, list[Dispatch]]:
@@ -44,6 +44,15 @@ def read_records(connection: sa.Connection, query: sa.Select[Any]) -> list[JobRe
     return [_record(row, history[row.number], calls[row.number], acted[row.number]) for row in rows]
 
 
+def read_outcome(
+    connection: sa.Connection, job_id: str
+) -> tuple[State | None, str | None, str | None]:
+    """A job's state, result and error."""
+    query = sa.select(jobs.c.state, jobs.c.result, jobs.c.error).where(jobs.c.id == job_id)
+    row = connection.execute(query).first()
+    return (State(row.state), row.result, row.error) if row else (None, None, None)
+
+
 def _children(connection: sa.Connection, table: sa.Table, numbers: Sequence[int]) -> Sequence[Any]:
     query = sa.select(table).where(table.c.job.in_(numbers)).order_by(*table.primary_key)
     return connection.execute(query).all()
@@ -58,7 +67,7 @@ def _record(
     if state is State.COMPLETED:
         times = to_datetime(row.started_at), to_datetime(row.changed_at)
         history.append(AttemptRecord(row.attempts, row.worker, *times, Outcome.COMPLETED))
-    payload, done = json.loads(row.payload), row.progress_done
+    payload, done = peek(row.payload, {"args": [], "kwargs": {}}), row.progress_done
     return JobRecord(
         id=row.id,
         actor=row.actor,
@@ -67,7 +76,7 @@ def _record(
         attempts=row.attempts,
         priority=row.priority,
         key=row.key,
-        args=payload["args"],
+        args=list(payload["args"]),
         kwargs=payload["kwargs"],
         error=row.error,
         cancel_requested=row.cancel_requested,
@@ -80,4 +89,5 @@ def _record(
         partition=row.partition or None,
         expires_at=None if row.expires_at is None else to_datetime(row.expires_at),
         progress=None if done is None else Progress(done, row.progress_total),
+        result=peek(row.result),
     )

@@ -1,7 +1,7 @@
 """Inserting jobs. A repeated key or ID adds nothing and locks no live row."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -10,6 +10,7 @@ from cuebook.model.errors import LedgerUnavailable
 from cuebook.model.jobs import NewJob, Ticket
 from cuebook.model.states import State
 from cuebook.persistence.connections.failures import LedgerContended
+from cuebook.persistence.groups import open_groups
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.sql import Dialect, Statement, pack
 from cuebook.persistence.tables import jobs
@@ -55,18 +56,22 @@ def _insert_many(sql: Dialect) -> str:
     )
 
 
-def send(ledger: Ledger, new: Sequence[NewJob], session: object) -> dict[str, Earlier]:
+def send(
+    ledger: Ledger, new: Sequence[NewJob], session: object, groups: Mapping[str, int] = {}
+) -> dict[str, Earlier]:
     """Store all of the jobs or none. Maps the ID of each duplicate to the job that stands."""
     if (connection := ledger.database.callers(session)) is not None:
+        open_groups(connection, groups)
         earlier, tickets = _store(ledger, connection, new)
         ledger.announce(connection, tickets)
         return earlier
     pool = ledger.database.senders
-    alone = len(new) == 1 and not new[0].revive
+    alone = len(new) == 1 and not (new[0].revive or groups)
     started, tries = time.monotonic(), 1
     while True:
         try:
             with pool.write() if alone else pool.transaction() as connection:
+                open_groups(connection, groups)
                 earlier, tickets = _store(ledger, connection, new)
             ledger.announce(None, tickets)
             return earlier

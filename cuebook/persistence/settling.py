@@ -1,6 +1,6 @@
 """The writes of running jobs that need the job reread: failures, holds, and anything late."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -8,15 +8,17 @@ import sqlalchemy as sa
 from cuebook.model.checks import milliseconds
 from cuebook.model.effects import Fate
 from cuebook.model.endings import Ending
+from cuebook.model.lanes import Rules
 from cuebook.model.locked_job import LockedJob
 from cuebook.model.states import Outcome, State
+from cuebook.persistence import groups, sending
 from cuebook.persistence.controls import slow_lane
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.progress import Kind, Write
 from cuebook.persistence.tables import jobs
 from cuebook.persistence.transitions import lock_jobs, save_jobs
 
-_LOST = Ending(Outcome.LOST, "the worker died or froze, and its lease ran out")
+LOST = Ending(Outcome.LOST, "the worker died or froze, and its lease ran out")
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +53,7 @@ def settle(
     save_jobs(ledger, connection, list(locked.values()))
     for write, receipt in zip(writes, receipts, strict=True):
         if receipt and receipt.accepted and write.ending:
-            _follow(connection, locked[write.claim.number], write.ending)
+            _follow(ledger, connection, locked[write.claim.number], write.ending)
     return receipts
 
 
@@ -73,17 +75,40 @@ def _apply(ledger: Ledger, job: LockedJob, write: Write) -> Receipt:
     return Receipt(True, job.state, outcome)
 
 
-def _follow(connection: sa.Connection, job: LockedJob, ending: Ending) -> None:
+def _follow(ledger: Ledger, connection: sa.Connection, job: LockedJob, ending: Ending) -> None:
     """What an ending does beyond its own job, in the same transaction."""
     if ending.slows_lane:
         slow_lane(connection, job.lane, job.now + milliseconds(ending.delay or 0))
+    sequel, completed = ending.sequel, job.state is State.COMPLETED
+    if sequel is None or (ending.outcome is Outcome.COMPLETED and not completed):
+        return
+    new = [*sequel.jobs, *(sequel.if_failed if job.state is State.FAILED else ())]
+    if sequel.group is not None and groups.count_down(connection, sequel.group):
+        new += sequel.if_last_of_group
+    if new:
+        sending.send(ledger, new, connection)
 
 
-def reap(ledger: Ledger, connection: sa.Connection, leases: Mapping[int, int]) -> list[LockedJob]:
-    """Record as lost the attempts whose leases still end when they were seen to."""
+def reap(
+    ledger: Ledger,
+    connection: sa.Connection,
+    leases: Mapping[int, int],
+    amend: Callable[[LockedJob, str, Ending, Rules], Ending],
+) -> list[LockedJob]:
+    """Record as lost the attempts whose leases still end when they were seen to.
+
+    `amend` is given each one's payload, whose options may set its retries and callbacks.
+    """
     active = lock_jobs(connection, list(leases), state=State.ACTIVE, skip_locked=True)
     lost = [job for job in active if job.lease_until == leases[job.number]]
+    payload = sa.select(jobs.c.payload).where(jobs.c.number == sa.bindparam("job"))
+    endings = []
     for job in lost:
-        job.end_attempt(_LOST, ledger.catalog.rules(job.lane, job.actor).retry)
+        rules = ledger.catalog.rules(job.lane, job.actor)
+        stored = connection.execute(payload, {"job": job.number}).scalar_one()
+        endings.append(amend(job, stored, LOST, rules))
+        job.end_attempt(endings[-1], rules.retry)
     save_jobs(ledger, connection, lost)
+    for job, ending in zip(lost, endings, strict=True):
+        _follow(ledger, connection, job, ending)
     return lost

@@ -61,6 +61,9 @@ class Statement:
 
     def __call__(self, connection: sa.Connection, /, **values: object) -> Sequence[Any]:
         dialect = connection.dialect
+        if dialect.paramstyle != "pyformat" and dialect.name != "sqlite":  # a host's asyncpg
+            result = connection.execute(self._text[dialect.name], values)
+            return result.all() if result.returns_rows else ()
         if (text := self._for_driver.get(dialect.name)) is None:
             # sqlite3 takes named parameters as they are written.
             given = self._text[dialect.name]

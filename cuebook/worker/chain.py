@@ -2,12 +2,14 @@
 
 from dramatiq import Middleware
 
+from cuebook.compat.stock import Stock
 from cuebook.middleware.deadlines import Deadlines
 from cuebook.middleware.fencing import Fencing
 from cuebook.middleware.logs import Logs
 from cuebook.middleware.metrics import Metrics
 from cuebook.middleware.rate_limits import RateLimits
 from cuebook.middleware.retries import Retries
+from cuebook.middleware.signatures import Signatures
 from cuebook.middleware.tracing import Tracing
 from cuebook.settings import Settings
 from cuebook.transport import Transport
@@ -15,8 +17,10 @@ from cuebook.worker.health import Health
 from cuebook.worker.reporting import Reporting
 
 
-def standard_middleware(settings: Settings, transport: Transport) -> list[Middleware]:
+def standard_middleware(settings: Settings, transport: Transport, stock: Stock) -> list[Middleware]:
     metrics = Metrics()
+    if settings.text("WORKER_JOB_TIMEOUT_SECONDS"):
+        stock.defaults["time_limit"] = settings.job_timeout * 1000
     return [
         Fencing(),
         Deadlines(),
@@ -27,4 +31,6 @@ def standard_middleware(settings: Settings, transport: Transport) -> list[Middle
         metrics,
         Reporting(metrics, transport),
         Health(settings),
+        Signatures(),
+        stock,
     ]

@@ -4,11 +4,13 @@ import math
 import time
 
 from cuebook.broker.shift import Shift
+from cuebook.persistence.groups import prune_groups
 from cuebook.persistence.retention import prune_lane
 
 _BUSY_PERIOD = 2.0
 _IDLE_PERIOD = 30.0
 _BACKLOG_PERIOD = 0.05
+_GROUPS_PERIOD = 3600.0
 
 
 class Pruner:
@@ -16,12 +18,17 @@ class Pruner:
         self._shift = shift
         self._pruned_at: dict[str, float] = {}
         self._behind: set[str] = set()
+        self._next_groups = time.monotonic() + _IDLE_PERIOD
 
     def period(self) -> float:
         return _BACKLOG_PERIOD if self._behind else _BUSY_PERIOD
 
     def prune(self) -> None:
         shift, now = self._shift, time.monotonic()
+        if now >= self._next_groups:
+            self._next_groups = now + _GROUPS_PERIOD
+            with shift.pool.write() as connection:
+                prune_groups(connection)
         behind, self._behind = self._behind, set()
         for lane in shift.lanes:
             busy = now - shift.finished_at.get(lane.name, -math.inf) < _IDLE_PERIOD

@@ -66,4 +66,5 @@ def test_retention_keeps_the_newest_and_never_touches_unfinished_jobs(book):
     with book.worker():
         ids = {message.message_id for message in survivors}
         eventually(lambda: {job.id for job in book.jobs.list()} == ids)
-    assert book.jobs.get(work.send_with_options(key="0").message_id).state == "waiting"
+    again = work.send_with_options(args=(None,), key="0")
+    assert book.jobs.get(again.message_id).state == "waiting"

@@ -1,24 +1,27 @@
 """The ledger's database: its engines, and whose transaction a piece of work belongs in."""
 
+import asyncio
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy import event
+from sqlalchemy.util import await_
 
 from cuebook.model.errors import ConfigurationError, InvalidInput, WrongState
 from cuebook.persistence.connections import sqlite
 from cuebook.persistence.connections.failures import explain
 from cuebook.persistence.connections.pool import Pool
 from cuebook.persistence.schema import Schema
+
+T = TypeVar("T")
 
 _engines: weakref.WeakSet[sa.Engine] = weakref.WeakSet()
 
@@ -33,14 +36,18 @@ os.register_at_fork(after_in_child=_forget_parents_connections)
 
 class Database:
     def __init__(self, url: sa.URL) -> None:
+        self._schema = Schema()
+        self._migrating = threading.Lock()
+        self._lent: ContextVar[sa.Connection | None] = ContextVar("lent", default=None)
+        self.point_at(url)
+
+    def point_at(self, url: sa.URL) -> None:
         self.url = url
         self.is_sqlite = url.get_backend_name() == "sqlite"
         self.driver = sqlite if self.is_sqlite else _postgres()
-        self._schema = Schema()
         self._migrated = False
         self._of_same_database: weakref.WeakSet[sa.Engine] = weakref.WeakSet()
-        self._migrating = threading.Lock()
-        self._lent: ContextVar[sa.Connection | None] = ContextVar("lent", default=None)
+        self._maintenance = self.driver.create_engine(url, for_host=True, poolclass=sa.NullPool)
         self.engine = self._engine(for_host=True, pool_size=16, max_overflow=16)
         self.senders = self.pool(16)
 
@@ -55,13 +62,6 @@ class Database:
         if self.is_sqlite:
             event.listen(engine, "checkout", self._migrate_once)
         _engines.add(engine)
-        return engine
-
-    @cached_property
-    def _maintenance(self) -> sa.Engine:
-        engine: sa.Engine = self.driver.create_engine(
-            self.url, for_host=True, poolclass=sa.NullPool
-        )
         return engine
 
     def add_migrations(self, package: str, folder: Path) -> None:
@@ -125,17 +125,26 @@ class Database:
             raise InvalidInput("session= must be connected to the ledger's own database")
         if self.is_sqlite and not self._migrated:
             if getattr(connection.connection.driver_connection, "in_transaction", False):
-                self._schema.migrate(connection)  # the caller may hold the only write lock
+                if _aside(connection, self._is_behind):
+                    self._schema.migrate(connection)  # the caller may hold the only write lock
             else:
-                self.migrate()
+                _aside(connection, self.migrate)
+
+    def _is_behind(self) -> bool:
+        with _explained(), self._maintenance.connect() as connection:
+            self._migrated = not self._schema.behind(connection)
+        return not self._migrated
+
+    def _identity(self) -> object:
+        with self.senders.read() as connection:
+            return self.driver.identity(connection)
 
     def _is_same_postgres(self, connection: sa.Connection) -> bool:
         """Two URLs can name one database, so where they differ the servers are asked, once."""
         theirs, ours = (url._replace(drivername="") for url in (connection.engine.url, self.url))
         if theirs != ours and connection.engine not in self._of_same_database:
-            with self.senders.read() as own:
-                if self.driver.identity(connection) != self.driver.identity(own):
-                    return False
+            if self.driver.identity(connection) != _aside(connection, self._identity):
+                return False
             self._of_same_database.add(connection.engine)
         return True
 
@@ -171,6 +180,11 @@ def _explained() -> Iterator[None]:
         raise
 
 
+def _aside(callers: sa.Connection, work: Callable[[], T]) -> T:
+    """Work on our own connections, which must not block the event loop of an async caller."""
+    return await_(asyncio.to_thread(work)) if callers.dialect.is_async else work()
+
+
 def _refuse_to_end() -> NoReturn:
     raise WrongState("Cuebook ends this transaction: return to commit, raise to roll back")
 
@@ -181,6 +195,7 @@ def _connection_of(session: object) -> sa.Connection:
     if not isinstance(session, Session | scoped_session):
         raise InvalidInput(
             f"session= takes a SQLAlchemy Session or Connection, not {type(session).__name__}"
+            + ("; use asend_with_options or book.asend" if hasattr(session, "run_sync") else "")
         )
     return session.connection()
 

@@ -1,0 +1,78 @@
+"""Turns messages into the jobs to store: checks, hooks and defaults. Nothing is written here."""
+
+from dataclasses import replace
+from typing import Any
+
+import dramatiq
+
+from cuebook.broker.actor import JobActor
+from cuebook.broker.options import check_option_names, new_job
+from cuebook.compat import options as stock
+from cuebook.compat.nesting import nest
+from cuebook.middleware.signatures import mismatch
+from cuebook.model.catalog import Catalog
+from cuebook.model.errors import InvalidInput
+from cuebook.model.jobs import DEFAULT_PRIORITY, MAX_PRIORITY, NewJob
+
+Message = dramatiq.Message[Any]
+
+
+class Intake:
+    def __init__(self, broker: dramatiq.Broker, catalog: Catalog) -> None:
+        self._broker, self._catalog = broker, catalog
+
+    def prepare(self, message: Message, session: object, delay: int | None) -> Message:
+        if not isinstance(message, dramatiq.Message | dramatiq.MessageProxy):
+            raise InvalidInput(f"expected actor.message(...), not {type(message).__name__}")
+        options = dict(message.options)
+        if (own := options.pop("session", None)) is not None and own is not session:
+            raise InvalidInput("pass session= to send_many itself, not to its messages")
+        is_proxy = isinstance(message, dramatiq.MessageProxy)
+        # Hooks write to the options, so they are a copy.
+        message = replace(message.copy() if is_proxy else message, options=options)
+        if options and not is_proxy:
+            self._check_options(message)
+            try:
+                message = nest(message, self._check_inner)
+            except RecursionError:
+                raise InvalidInput("the pipeline has too many steps") from None
+        self._broker.emit_before("enqueue", message, delay)
+        self._check_arguments(message)
+        return message
+
+    def job(self, message: Message, delay: int | None = None, *, exact: bool = True) -> NewJob:
+        actor = self._broker.actors.get(message.actor_name)
+        if actor is None:
+            priority = DEFAULT_PRIORITY
+        elif isinstance(actor, JobActor):
+            priority = actor.priority
+        else:  # Dramatiq's scale has no bounds, and its default is 0.
+            priority = min(max(actor.priority + DEFAULT_PRIORITY, 0), MAX_PRIORITY)
+        exact &= isinstance(actor, JobActor)
+        return new_job(message, delay, priority, self._catalog, exact=exact)
+
+    def sequel(self, message: Message) -> NewJob:
+        """Its arguments are not checked: if they do not fit, it waits for code that takes them."""
+        self._broker.emit_before("enqueue", message, message.options.get("delay"))
+        return self.job(message, exact=False)
+
+    def _check_options(self, message: Message) -> None:
+        ours = isinstance(self._broker.actors.get(message.actor_name), JobActor)
+        check_option_names(message.options, self._broker.actor_options if ours else None)
+        if given := stock.among(message.options):
+            stock.check(given, InvalidInput)
+
+    def _check_arguments(self, message: Message, more: int = 0) -> None:
+        actor = self._broker.actors.get(message.actor_name)
+        if actor is None or not isinstance(message.kwargs, dict):
+            return
+        if why := mismatch(actor, len(message.args) + more, tuple(message.kwargs)):
+            raise InvalidInput(f"{actor.actor_name} cannot take these arguments: {why}")
+
+    def _check_inner(self, message: Message, after: str | None) -> None:
+        self._check_options(message)
+        self.job(message)
+        if after is None or message.options.get("pipe_ignore"):
+            self._check_arguments(message)
+        elif before := self._broker.actors.get(after):
+            self._check_arguments(message, more=not before.options.get("pipe_ignore"))

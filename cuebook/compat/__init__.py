@@ -1,0 +1,1 @@
+"""What Dramatiq's own middleware does, done on the ledger, so that its programs run unchanged."""

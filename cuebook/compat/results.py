@@ -1,0 +1,60 @@
+"""Dramatiq's result back end, reading the job's own row."""
+
+from contextlib import suppress
+from typing import Any
+
+from dramatiq.results import ResultBackend
+from dramatiq.results.backend import Missing
+from dramatiq.results.result import wrap_exception
+
+from cuebook.model.endings import SKIPPED
+from cuebook.model.errors import InvalidInput
+from cuebook.model.states import State
+from cuebook.persistence import payloads
+from cuebook.persistence.connections.database import Database
+from cuebook.persistence.records import read_outcome
+
+
+class LedgerResults(ResultBackend):
+    """`earlier` is a back end that the program also has, with results from before its move."""
+
+    def __init__(self, database: Database) -> None:
+        super().__init__()
+        self.earlier: ResultBackend | None = None
+        self._database = database
+
+    def encode(self, result: object) -> str | None:
+        try:
+            return payloads.encode_result(result)
+        except InvalidInput:
+            if self.earlier is None:
+                raise
+            return None  # the other back end has an encoder of its own
+
+    def build_message_key(self, message: Any) -> Any:
+        return message
+
+    def _get(self, message: Any) -> Any:
+        with self._database.senders.read() as connection:
+            state, result, error = read_outcome(connection, message.message_id)
+        if result is not None:
+            return payloads.decode(result)
+        if state is State.CANCELLED and error == SKIPPED.error:
+            return None
+        if state in (State.FAILED, State.CANCELLED):
+            return _failure(state, error or "")
+        if self.earlier is not None and state in (None, State.COMPLETED):
+            with suppress(Exception):  # its server may be gone by now
+                return self.earlier._get(self.earlier.build_message_key(message))
+        return Missing
+
+
+def _failure(state: State, error: str) -> Any:
+    kind, _, text = error.partition(": ")
+    if state is State.CANCELLED:
+        kind, text = "Cancelled", error
+    elif error.endswith("passed its deadline"):
+        kind, text = "TimeLimitExceeded", ""
+    elif not kind.isidentifier():
+        kind, text = "Exception", error
+    return wrap_exception(type(kind, (Exception,), {})(text))  # type: ignore[no-untyped-call]

@@ -1,0 +1,77 @@
+"""Copies the messages of Dramatiq's Redis broker into the ledger, in one transaction."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any
+
+import dramatiq
+from dramatiq.common import q_name
+
+from cuebook.broker.broker import LedgerBroker
+from cuebook.compat.stock_redis import Found
+from cuebook.model.checks import storable
+from cuebook.model.errors import InvalidInput
+from cuebook.persistence import imports
+from cuebook.persistence.imports import Arrival
+from cuebook.persistence.payloads import encode_message
+from cuebook.persistence.sql import now
+
+_BATCH = 500
+_OF_THE_BROKER = ("redis_message_id", "eta")
+
+
+@dataclass
+class Cutover:
+    copied: Counter[str] = field(default_factory=Counter)
+    known: Counter[str] = field(default_factory=Counter)
+    unknown_actors: Counter[str] = field(default_factory=Counter)
+    problems: dict[str, str] = field(default_factory=dict)
+
+
+def import_messages(broker: LedgerBroker, found: Iterable[Found], *, dry_run: bool) -> Cutover:
+    report, found = Cutover(), iter(found)
+    with broker.ledger.database.transaction() as connection:
+        began = now(connection)
+        while batch := list(islice(found, _BATCH)):
+            arrivals = []
+            for each in batch:
+                try:
+                    arrivals.append((each.kind, _arrival(broker, each, began)))
+                except InvalidInput as error:
+                    report.problems[each.where] = str(error)
+                except Exception:  # its text would quote the message
+                    report.problems[each.where] = "the application's encoder cannot read it"
+            new = imports.store(broker.ledger, connection, [arrival for _, arrival in arrivals])
+            for kind, (job, *_) in arrivals:
+                (report.copied if job.id in new else report.known)[kind] += 1
+                if job.id in new and job.actor not in broker.actors:
+                    report.unknown_actors[job.actor] += 1
+                new.discard(job.id)
+        if dry_run:
+            connection.rollback()
+    return report
+
+
+def _arrival(broker: LedgerBroker, found: Found, began: int) -> Arrival:
+    message = dramatiq.Message.decode(found.data)
+    options = {k: v for k, v in message.options.items() if k not in _OF_THE_BROKER}
+    run_at = min(message.message_timestamp, began)
+    if found.kind == "delayed":
+        run_at = message.options.get("eta", run_at)
+    # Its options are kept as they are, even one that shares a name with Cuebook's.
+    bare = replace(message, queue_name=q_name(message.queue_name), options={})
+    payload = encode_message(bare, options, exact=False)
+    job = replace(broker.intake.job(bare, exact=False), payload=payload, run_at=int(run_at))
+    dead = found.kind == "dead"
+    last_line = str(options.get("traceback", "")).strip().rpartition("\n")[2][:2000]
+    error = storable(last_line) or ("dead in Dramatiq" if dead else None)
+    return Arrival(job, int(options.get("retries", 0)), error, dead, _member(message.asdict()))
+
+
+def _member(step: dict[str, Any]) -> tuple[str, str] | None:
+    while following := step["options"].get("pipe_target"):
+        step = following
+    group = step["options"].get("group_completion_uuid")
+    return (group, step["message_id"]) if group else None

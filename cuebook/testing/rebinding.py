@@ -1,0 +1,34 @@
+"""Points a book at another database for a while, and keeps it away from Redis."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+import dramatiq.broker
+
+from cuebook.book import Cuebook
+from cuebook.settings import Settings
+from cuebook.transport.ledger import LedgerTransport
+
+
+@contextmanager
+def rebound(book: Cuebook, database_url: str) -> Iterator[None]:
+    database, engine = book.broker.ledger.database, book.engine
+    url = Settings(database_url, "").database_url
+    with ExitStack() as undo:
+        undo.enter_context(patch.dict(vars(database)))
+        database.point_at(url)
+        # The engine object stays, since the application's session factories hold on to it.
+        undo.enter_context(patch.dict(vars(engine), vars(database.engine), clear=True))
+        database.engine = engine
+        undo.callback(database.close)
+        undo.enter_context(patch.object(dramatiq.broker, "global_broker", book.broker))
+        undo.enter_context(patch.multiple(book.settings, database_url=url, redis_url=None))
+        undo.callback(book._outbox.close)
+        transport = LedgerTransport()
+        for part in book._outbox, *book.broker.middleware:
+            if vars(part).get("_transport") is book._transport:
+                undo.enter_context(patch.object(part, "_transport", transport))
+        undo.callback(book._lifecycle.stop_workers)
+        book.migrate()
+        yield

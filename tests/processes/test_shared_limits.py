@@ -1,0 +1,76 @@
+"""Each limit that holds over all workers, shown on three processes."""
+
+import itertools
+import json
+import runpy
+from collections import defaultdict
+
+from tests.support.backends import only
+from tests.support.waiting import eventually
+
+LANES = """
+import json
+from cuebook import Rate
+
+book.lane("capped", concurrency=4, global_concurrency=3)
+book.lane("shared", concurrency=4, partition_concurrency=2)
+book.lane("metered", concurrency=4, partition_rate=Rate(4, per=1))
+book.lane("ordered", concurrency=4, ordered=True, retry=Retry(attempts=2, backoff=0.05))
+
+
+def timed(partition, n):
+    job, began = current_job(), time.time()
+    time.sleep(0.1 if job.lane in ("capped", "shared") else 0.01)
+    note(json.dumps([job.lane, partition, n, began, time.time(), os.getpid()]))
+    if job.lane == "ordered" and n % 4 == 0 and job.attempt == 1:
+        raise ValueError
+
+
+limited = [
+    book.actor(timed, actor_name=lane, queue_name=lane)
+    for lane in ("capped", "shared", "metered", "ordered")
+]
+"""
+EACH = 12
+
+
+def most_at_once(runs):
+    edges = sorted([(run["began"], 1) for run in runs] + [(run["ended"], -1) for run in runs])
+    return max(itertools.accumulate(step for _, step in edges))
+
+
+@only("sqlite", "postgres+redis")
+def test_limits_hold_over_several_workers(site):
+    site.extend(LANES)
+    application = runpy.run_path(str(site.folder / "tasks.py"))
+    book, actors = application["book"], application["limited"]
+    for _ in range(3):
+        site.worker()
+    site.logs("worker started", 3)
+    actors[0].send_many(
+        actor.message_with_options(args=(partition, n), partition=partition)
+        for actor in actors
+        for n in range(EACH)
+        for partition in "abc"
+    )
+    for actor in actors:
+        eventually(lambda lane=actor.queue_name: book.counts(lane)["completed"] == 3 * EACH, 90)
+    records = book.jobs.list(limit=1000)
+    book.close()
+
+    runs = defaultdict(list)
+    for lane, partition, n, began, ended, pid in map(json.loads, site.notes()):
+        for group in lane, (lane, partition), "all":
+            runs[group].append({"n": n, "began": began, "ended": ended, "pid": pid})
+    assert len({run["pid"] for run in runs["all"]}) > 1
+    assert 1 < most_at_once(runs["capped"]) <= 3
+    assert most_at_once(runs["shared"]) > 2
+    assert {job.attempts for job in records if job.lane != "ordered"} == {1}
+    with_retries = sorted([*range(EACH), *range(0, EACH, 4)])
+    for partition in "abc":
+        assert most_at_once(runs["shared", partition]) <= 2
+        assert most_at_once(runs["ordered", partition]) == 1
+        assert [run["n"] for run in runs["ordered", partition]] == with_retries
+        ours = [job for job in records if (job.lane, job.partition) == ("metered", partition)]
+        claims = sorted(job.history[0].started_at.timestamp() for job in ours)
+        assert min(late - early for early, late in zip(claims, claims[4:], strict=False)) >= 1
