@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import dramatiq
 from dramatiq.middleware import AgeLimit, AsyncIO
+from dramatiq.results import Results
 
 from cuebook.broker.actor import JobActor
 from cuebook.broker.consumer import LaneConsumer
@@ -53,8 +54,9 @@ class LedgerBroker(HookedBroker):
         self, middleware: dramatiq.Middleware, *, before: Place = None, after: Place = None
     ) -> None:
         replaced = adopt(middleware, self.stock, self._results)
-        for actor in list(self.actors.values()):  # their defaults may have changed
-            self.ledger.catalog.declare_actor(actor.actor_name, *self._rules(actor))
+        if replaced or isinstance(middleware, Results):  # the actors' defaults may have changed
+            for actor in list(self.actors.values()):
+                self.ledger.catalog.declare_actor(actor.actor_name, *self._rules(actor))
         if replaced or (type(middleware) is AsyncIO and self._has(AsyncIO)):
             return
         place = before or after
