@@ -1,13 +1,13 @@
 """Sends recipients.csv by email and SMS, through the real clients, to the sandbox.
 
-It uses a temporary SQLite ledger and no settings of yours, so no message leaves this machine.
+It uses a new SQLite ledger and no settings of yours, so no message leaves this machine.
 """
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from cuebook import Cuebook
@@ -15,6 +15,7 @@ from cuebook.actors import notifications
 from cuebook.sandbox import Sandbox
 
 RECIPIENTS = Path(__file__).resolve().with_name("recipients.csv")
+LEDGER = RECIPIENTS.parents[1] / ".cuebook/demo/ledger.db"  # kept for dashboard.py
 BODY = "Hello {{ name }}, order {{ order }} is on its way."
 EMAIL = ["--subject", "Order {{ order }}", "--body", BODY]
 SMS = ["--channel", "sms", "--body", BODY]
@@ -27,12 +28,16 @@ def notify(options: list[str]) -> None:
         sys.exit(status)
 
 
-def main() -> None:
+def forget_settings() -> None:
     for name in [name for name in os.environ if name.startswith("CUEBOOK_")]:
         del os.environ[name]
 
-    with tempfile.TemporaryDirectory() as folder, Sandbox() as sandbox:
-        os.environ.update(sandbox.environment(), CUEBOOK_DATABASE_URL=f"sqlite:///{folder}/demo.db")
+
+def main() -> None:
+    forget_settings()
+    shutil.rmtree(LEDGER.parent, ignore_errors=True)
+    with Sandbox() as sandbox:
+        os.environ.update(sandbox.environment(), CUEBOOK_DATABASE_URL=f"sqlite:///{LEDGER}")
 
         print("Lina has opted out of email. The mail server will turn Omar's away once.")
         book = Cuebook()
@@ -48,6 +53,7 @@ def main() -> None:
         print(f"\nThe sandbox took {len(sandbox.accepted())} messages:")
         for message in sandbox.accepted():
             print(f"  {message.provider:<7}{message.to:<19}{message.body.strip()}")
+    print("\nTo see these jobs in the dashboard: ./dev run dashboard")
 
 
 if __name__ == "__main__":

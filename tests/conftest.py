@@ -74,7 +74,8 @@ def backend(request, migrated, tmp_path, monkeypatch):
     like = None
     if {"book", "site"} & set(request.fixturenames):
         like = migrated(
-            server, request.path.parent.name not in ("engine", "operations", "processes")
+            server,
+            request.path.parent.name not in ("dashboard", "engine", "operations", "processes"),
         )
     if server:
         environment["CUEBOOK_DATABASE_URL"] = server.create_database(*filter(None, [like]))

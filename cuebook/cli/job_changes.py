@@ -2,8 +2,6 @@
 
 import json
 import sys
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -14,11 +12,9 @@ from cuebook.cli.selection import Command, accountable, selecting
 from cuebook.cli.tables import plain, print_json
 from cuebook.model.filters import JobFilter
 from cuebook.model.jobs import MAX_PRIORITY
-from cuebook.model.locked_job import LockedJob
-from cuebook.model.payload import to_json
-from cuebook.operations import changes
-from cuebook.operations.actions import action, resolving, retrying
+from cuebook.operations import commands
 from cuebook.operations.bulk import BulkChange
+from cuebook.operations.commands import JobCommand
 
 COMMANDS: list[click.Command] = []
 
@@ -37,23 +33,19 @@ def retry(
     book: Cuebook, wanted: JobFilter, priority: int | None, repeat_unknown: bool, **common: Any
 ) -> None:
     """Run jobs again. Filters pick failed jobs, unless --state says otherwise."""
-
-    def change(job: LockedJob) -> None:
-        changes.retry(job, repeat_unknown, priority)
-
-    _run(book, _narrow(wanted, "failed"), retrying(repeat_unknown), change, **common)
+    _run(book, commands.retry(repeat_unknown, priority), wanted, **common)
 
 
 @_changing
 def cancel(book: Cuebook, wanted: JobFilter, **common: Any) -> None:
     """Cancel jobs. A running job is only asked to stop."""
-    _run(book, _narrow(wanted), "cancel", changes.cancel, **common)
+    _run(book, commands.CANCEL, wanted, **common)
 
 
 @_changing
 def remove(book: Cuebook, wanted: JobFilter, **common: Any) -> None:
     """Delete jobs, and with them their keys and effects. Active and held jobs are refused."""
-    _run(book, _narrow(wanted), "remove", None, **common)
+    _run(book, commands.REMOVE, wanted, **common)
 
 
 @_changing
@@ -72,34 +64,16 @@ def resolve(
     if happened is None or (result is not None and not happened):
         raise click.UsageError("give --happened, perhaps with --result, or --not-happened")
     try:
-        stored = to_json("--result", json.loads(result or "null")) if happened else None
+        value = json.loads(result or "null")
     except (json.JSONDecodeError, RecursionError):
         raise click.UsageError("""--result is JSON, so text needs quotes: '"ch_1"'""") from None
-
-    def change(job: LockedJob) -> None:
-        changes.resolve(job, effect, happened, stored)
-
-    _run(book, _narrow(wanted, "held"), resolving(effect, happened), change, **common)
+    _run(book, commands.resolve(effect, happened, value), wanted, **common)
 
 
-def _narrow(wanted: JobFilter, usual_state: str | None = None) -> JobFilter:
+def _run(book: Cuebook, command: JobCommand, wanted: JobFilter, as_json: bool, **how: Any) -> None:
     if wanted == JobFilter():
         raise click.UsageError("name the jobs by ID, or give a filter such as --lane or --state")
-    return wanted if wanted.ids or wanted.state else replace(wanted, state=usual_state)
-
-
-def _run(
-    book: Cuebook,
-    wanted: JobFilter,
-    name: str,
-    change: Callable[[LockedJob], None] | None,
-    *,
-    by: str | None,
-    reason: str | None,
-    dry_run: bool,
-    as_json: bool,
-) -> None:
-    bulk = BulkChange(book.broker.ledger, wanted, action(name, by, reason), change, dry_run)
+    bulk = BulkChange(book.broker.ledger, command, wanted, **how)
     hidden = not sys.stderr.isatty()
     try:
         with click.progressbar(
@@ -118,8 +92,7 @@ def _run(
 
 def _report(bulk: BulkChange, as_json: bool) -> None:
     if as_json:
-        names = "dry_run", "matched", "changed", "refused", "reasons"
-        print_json({name: getattr(bulk, name) for name in names})
+        print_json(bulk.report())
         return
     changed = "would change" if bulk.dry_run else "changed"
     click.echo(f"{bulk.matched} matched, {bulk.changed} {changed}, {bulk.refused} refused.")

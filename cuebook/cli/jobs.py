@@ -13,10 +13,9 @@ from cuebook.cli.tables import plain, print_json, print_section, print_table
 from cuebook.model.errors import JobNotFound
 from cuebook.model.filters import JobFilter
 from cuebook.model.records import JobRecord
+from cuebook.operations.finding import find_jobs, missing
 from cuebook.operations.jobs import MAX_PAGE
 from cuebook.operations.reports import GROUPINGS, group_jobs, job_report
-from cuebook.persistence import queries
-from cuebook.persistence.controls import last_action
 
 T = TypeVar("T")
 
@@ -60,8 +59,9 @@ def list_jobs(
 def show(book: Cuebook, wanted: JobFilter, limit: int, as_json: bool) -> None:
     """Show jobs in full: arguments, attempts, effects and operators' actions."""
     records = _read(book, wanted, max(limit, len(wanted.ids)))
-    if missing := set(wanted.ids) - {record.id for record in records}:
-        raise JobNotFound(_why_missing(book, min(missing)))
+    if absent := set(wanted.ids) - {record.id for record in records}:
+        error = missing(book.broker.ledger, min(absent), ", or the filters leave it out")
+        raise JobNotFound(plain(error))
     if as_json:
         reports = [job_report(record) for record in records]
         print_json(reports[0] if len(wanted.ids) == 1 else reports)
@@ -70,18 +70,8 @@ def show(book: Cuebook, wanted: JobFilter, limit: int, as_json: bool) -> None:
         _print_job(record)
 
 
-def _why_missing(book: Cuebook, id: str) -> str:
-    with book.transaction() as connection:
-        last = last_action(connection, id)
-    if last is None:
-        return f"there is no job {id}, or the filters leave it out"
-    done = f"{last.action} by {last.by} at {plain(last.at)}: {last.reason or 'no reason given'}"
-    return plain(f"job {id} is gone; the last action on it was {done}")
-
-
 def _read(book: Cuebook, wanted: JobFilter, limit: int) -> list[JobRecord]:
-    with book.transaction() as connection:
-        return _at_most(limit, queries.page(connection, wanted, limit + 1))
+    return _at_most(limit, find_jobs(book.broker.ledger, wanted, limit + 1))
 
 
 def _at_most(limit: int, found: list[T]) -> list[T]:
@@ -96,7 +86,8 @@ def _print_job(record: JobRecord) -> None:
     report = job_report(record)
     history, effects, actions = report.pop("history"), report.pop("effects"), report.pop("actions")
     for name, value in report.items():
-        text = json.dumps(value, ensure_ascii=False) if name in ("args", "kwargs") else value
+        is_data = name in ("args", "kwargs", "result", "progress") and value is not None
+        text = json.dumps(value, ensure_ascii=False) if is_data else value
         click.echo(f"{name:<18}{plain(text)}")
     tracebacks = [attempt.pop("traceback") for attempt in history]
     effects = [{"name": name, **effect} for name, effect in effects.items()]

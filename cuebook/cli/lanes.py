@@ -5,7 +5,7 @@ import click
 
 from cuebook.cli.loading import app_option, load_book
 from cuebook.cli.selection import accountable
-from cuebook.model.policies import parse_rate
+from cuebook.operations.lanes import set_rate_as_typed
 
 
 @click.group()
@@ -43,8 +43,5 @@ def resume(lane: str, app: str | None, **who: Any) -> None:
 def set_lane(lane: str, rate: str, app: str | None, **who: Any) -> None:
     """Override its rate, or go back to the declared one."""
     with closing(load_book(app)) as book:
-        if rate.strip().lower() == "default":
-            book.lanes.reset_rate(lane, **who)
-        else:
-            book.lanes.set_rate(lane, parse_rate("--rate", rate), **who)
+        set_rate_as_typed(book.lanes, lane, rate, **who)
     click.echo(f"The rate of {lane} is {rate}.")

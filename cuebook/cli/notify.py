@@ -17,7 +17,7 @@ from cuebook.cli.notify_report import Report
 from cuebook.cli.notify_run import deliver
 from cuebook.cli.notify_store import BadRows, store
 from cuebook.cli.packages import installed
-from cuebook.cli.times import time_ahead
+from cuebook.operations.times import time_ahead
 
 
 @click.command()

@@ -48,6 +48,12 @@ def _print_lanes(lanes: dict[str, Any]) -> None:
             for name, lane in lanes.items()
         ],
     )
+    flows = [[name, *flow.values()] for name in lanes if (flow := lanes[name]["flow"])]
+    headings = ["lane", "at once", "partition at once", "partition rate", "ordered"]
+    print_section("Limits over all workers", headings, flows)
+    rests = {name: lane["slowed_seconds"] for name, lane in lanes.items()}
+    slowed = [[name, _age(max(left, 1))] for name, left in rests.items() if left]
+    print_section("Lanes whose provider asked for a wait", ["lane", "left"], slowed)
     acted = [[name, *done.values()] for name in lanes if (done := lanes[name]["last_action"])]
     print_section("Lanes under an operator's control", ["lane", "last", "by", "why", "at"], acted)
 

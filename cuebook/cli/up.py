@@ -25,12 +25,15 @@ def up(app: str | None, host: str, port: int, metrics_port: int | None) -> None:
     def start(book: Cuebook, stack: ExitStack) -> None:
         roles = web, scheduler, worker = ExitStack(), ExitStack(), ExitStack()
         stack.callback(_stop_together, roles)
-        if find_spec("fastapi") and find_spec("uvicorn"):
-            start_web(book, web, host, port)
+        invite = None
+        if all(map(find_spec, ["fastapi", "jinja2", "uvicorn"])):
+            invite = start_web(book, web, host, port)
         else:
             log(logging.WARNING, "no web server is running: pip install 'cuebook[web]'")
         start_scheduler(book, scheduler, host, metrics_port)
         start_worker(book, worker)
+        if invite and book.settings.environment == "development":
+            click.echo(f"Dashboard: {invite()}")
 
     run_service("worker", app, start)
 

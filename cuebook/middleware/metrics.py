@@ -4,12 +4,14 @@ import math
 import threading
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Mapping
 
 from dramatiq import Broker, Middleware
 
 from cuebook.job.attempt import Attempt
 from cuebook.model.locked_job import LockedJob
 from cuebook.model.states import Outcome
+from cuebook.persistence.activity import Activity
 from cuebook.persistence.counters import Key
 from cuebook.persistence.settling import Receipt
 
@@ -19,6 +21,21 @@ SUM = "sum"
 # Seconds. The ledger keeps a count for each bound, so one may be added but none removed.
 BOUNDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 21600, math.inf)
 BUCKETS = tuple("+Inf" if bound == math.inf else str(float(bound)) for bound in BOUNDS)
+
+_FAILURES = frozenset({Outcome.ERROR, Outcome.TIMEOUT, Outcome.LOST, Outcome.HELD})
+
+
+def activity_of(counts: Mapping[Key, float]) -> dict[str, Activity]:
+    """What the dashboard charts, for each lane that did anything."""
+    sums: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for (name, lane, _, part), amount in counts.items():
+        if name == WAIT:
+            sums[lane]["waited" if part == SUM else "started"] += amount
+        elif name == ATTEMPTS and part == Outcome.COMPLETED:
+            sums[lane]["completed"] += amount
+        elif name == ATTEMPTS and part in _FAILURES:
+            sums[lane]["failed"] += amount
+    return {lane: Activity(**fields) for lane, fields in sums.items()}
 
 
 class Metrics(Middleware):

@@ -7,6 +7,8 @@ from cuebook.model.checks import known_names, label
 from cuebook.model.errors import InvalidInput
 from cuebook.model.states import State
 
+ANYTHING = "…"  # in `error`, so that the name of a group of errors finds its jobs
+
 
 @dataclass(frozen=True)
 class JobFilter:
@@ -20,9 +22,10 @@ class JobFilter:
     error: str | None = None
     key: str | None = None
     ids: tuple[str, ...] = ()
+    partition: str | None = None
 
     def __post_init__(self) -> None:
-        for name in "lane", "actor", "error", "key":
+        for name in "lane", "actor", "error", "key", "partition":
             if (text := getattr(self, name)) is not None:
                 label(name, text, limit=2000, error=InvalidInput)
         for job_id in self.ids:

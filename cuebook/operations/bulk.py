@@ -1,16 +1,19 @@
 """One operator's command over many jobs, a short transaction at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 import sqlalchemy as sa
 
 from cuebook.model.errors import InvalidInput, JobNotFound, WrongState
 from cuebook.model.filters import JobFilter
 from cuebook.model.locked_job import LockedJob
+from cuebook.operations.actions import action
 from cuebook.operations.changes import check_hook, check_removable
+from cuebook.operations.commands import JobCommand
 from cuebook.persistence import queries
-from cuebook.persistence.controls import Action, delete_jobs, record_action
+from cuebook.persistence.controls import delete_jobs, record_action
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.transitions import lock_jobs, save_jobs
 
@@ -20,25 +23,40 @@ _REASONS_KEPT = 10
 
 @dataclass
 class BulkChange:
-    """`change` is None to remove the jobs. Those that match only later are not included."""
+    """Jobs that match only later are not included. `among` spares the search for the jobs."""
 
     ledger: Ledger
+    command: JobCommand
     wanted: JobFilter
-    action: Action
-    change: Callable[[LockedJob], None] | None
+    by: str | None = None
+    reason: str | None = None
     dry_run: bool = False
+    among: list[int] | None = None
 
     changed: int = 0
     refused: int = 0
     reasons: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self.wanted = self.command.narrow(self.wanted)
+        self._action = action(self.command.name, self.by, self.reason)
         with self.ledger.database.transaction() as connection:
             for job_id in self.wanted.ids:
                 if queries.number_of(connection, job_id) is None:
                     raise JobNotFound(f"there is no job {job_id}")
-            self._numbers = queries.numbers(connection, self.wanted)
+            if self.among is None:
+                self.among = queries.numbers(connection, self.wanted)
+        self._numbers = sorted(self.among)
         self.matched = len(self._numbers)
+
+    def run(self) -> Self:
+        for _ in self.batches():
+            pass
+        return self
+
+    def report(self) -> dict[str, Any]:
+        names = "dry_run", "matched", "changed", "refused", "reasons"
+        return {name: getattr(self, name) for name in names}
 
     def batches(self) -> Iterator[int]:
         """Does the work, and yields the size of each batch once it has committed."""
@@ -54,8 +72,8 @@ class BulkChange:
         still_match = set(queries.numbers(connection, self.wanted, among=batch))
         changed = [job for job in locked if job.number in still_match and self._try(job)]
         if not self.dry_run:
-            record_action(connection, self.action, changed)
-            if self.change is None:
+            record_action(connection, self._action, changed)
+            if self.command.change is None:
                 delete_jobs(connection, [job.number for job in changed])
             else:
                 save_jobs(self.ledger, connection, changed)
@@ -63,10 +81,10 @@ class BulkChange:
 
     def _try(self, job: LockedJob) -> bool:
         try:
-            (self.change or check_removable)(job)
+            (self.command.change or check_removable)(job)
             check_hook(job, self.ledger.catalog)
         except (WrongState, InvalidInput) as refusal:
             self.refused += 1
             self.reasons = [*self.reasons, str(refusal)][:_REASONS_KEPT]
             return False
-        return self.change is None or job.edited or bool(job.edited_dispatches)
+        return self.command.change is None or job.edited or bool(job.edited_dispatches)

@@ -1,8 +1,8 @@
 """`book.lanes`: controls that reach every worker within two seconds, and outlast restarts."""
 
 from cuebook.model.checks import known_names
-from cuebook.model.errors import InvalidInput
-from cuebook.model.policies import Rate
+from cuebook.model.errors import ConfigurationError, InvalidInput
+from cuebook.model.policies import Rate, parse_rate
 from cuebook.operations.actions import action
 from cuebook.persistence import rates
 from cuebook.persistence.controls import Action, LaneControl, control_lane, read_lane_controls
@@ -52,3 +52,15 @@ class Lanes:
         known_names("lane", [lane], self._ledger.catalog.lanes, InvalidInput)
         with self._ledger.database.writing() as connection:
             control_lane(connection, lane, done, **values)
+
+
+def set_rate_as_typed(lanes: Lanes, lane: str, text: str, **who: str | None) -> None:
+    """`text` is JOBS/SECONDS, or off, or default."""
+    if text.strip().lower() == "default":
+        lanes.reset_rate(lane, **who)
+        return
+    try:
+        rate = parse_rate("the rate", text)
+    except ConfigurationError as error:
+        raise InvalidInput(str(error)) from None
+    lanes.set_rate(lane, rate, **who)

@@ -1,11 +1,14 @@
 """Jobs as plain data, one by one or in groups."""
 
+import math
 import re
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
-from cuebook.model.filters import JobFilter
+from cuebook.model.filters import ANYTHING, JobFilter
+from cuebook.model.payload import MAX_DEPTH
 from cuebook.model.records import JobRecord
 from cuebook.persistence import queries
 from cuebook.persistence.ledger import Ledger
@@ -22,6 +25,10 @@ _EFFECT_FIELDS = ("state", "reference", "result", "calls", "contradicted")
 def job_report(record: JobRecord) -> dict[str, Any]:
     return {
         **{field.name: getattr(record, field.name) for field in fields(record)},
+        "args": portable(record.args),
+        "kwargs": portable(record.kwargs),
+        "result": portable(record.result),
+        "progress": record.progress and record.progress._asdict(),
         "history": [asdict(attempt) for attempt in record.history],
         "actions": [asdict(action) for action in record.actions],
         "effects": {
@@ -31,20 +38,40 @@ def job_report(record: JobRecord) -> dict[str, Any]:
     }
 
 
+def portable(value: object, within: tuple[int, ...] = ()) -> Any:
+    """The value as JSON data. What JSON cannot hold, as from a custom encoder, becomes its repr."""
+    if len(within) <= MAX_DEPTH and id(value) not in within:
+        path = (*within, id(value))
+        if isinstance(value, list | tuple):
+            return [portable(item, path) for item in value]
+        if isinstance(value, dict) and all(type(key) is str for key in value):
+            return {portable(key): portable(item, path) for key, item in value.items()}
+    if value is None or type(value) in (bool, int):
+        return value
+    if type(value) is float and math.isfinite(value):
+        return value
+    return value.encode(errors="backslashreplace").decode() if type(value) is str else repr(value)
+
+
 def group_jobs(ledger: Ledger, wanted: JobFilter, by: str) -> list[tuple[str | None, int]]:
     """Largest first."""
     with ledger.database.transaction() as connection:
-        found = queries.tally(connection, wanted, by)
+        found = dict(queries.tally(connection, wanted, by))
+    return by_cause(found) if by == "error" else Counter(found).most_common()
+
+
+def by_cause(errors: Mapping[str | None, int]) -> list[tuple[str | None, int]]:
+    """Adds up the counts of errors that differ only in their particulars. Largest first."""
     groups: Counter[str | None] = Counter()
-    causes = _causes([value for value, _ in found if value]) if by == "error" else {}
-    for value, count in found:
-        groups[causes.get(value or "", value)] += count
+    causes = _causes([error for error in errors if error])
+    for error, count in errors.items():
+        groups[causes.get(error or "", error)] += count
     return groups.most_common()
 
 
 def _causes(errors: list[str]) -> dict[str, str]:
     """Among errors of one wording, a number that has few values is a code, and else an ID."""
-    split = {e: _NUMBERED.split(_PARTICULARS.sub("…", e.partition("\n")[0])) for e in errors}
+    split = {e: _NUMBERED.split(_PARTICULARS.sub(ANYTHING, e.partition("\n")[0])) for e in errors}
     values = defaultdict(set)
     for parts in split.values():
         wording = tuple(parts[::2])
@@ -54,6 +81,6 @@ def _causes(errors: list[str]) -> dict[str, str]:
     def cause(parts: list[str]) -> str:
         wording = tuple(parts[::2])
         varied = [len(values[wording, place]) > _MOST_CODES for place in range(len(parts))]
-        return "".join("…" if hide else part for part, hide in zip(parts, varied, strict=True))
+        return "".join(ANYTHING if hide else part for part, hide in zip(parts, varied, strict=True))
 
     return {error: cause(parts) for error, parts in split.items()}

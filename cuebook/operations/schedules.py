@@ -1,14 +1,20 @@
-"""`book.schedule` and `book.unschedule`, which reach every sidecar through the ledger."""
+"""`book.schedule`, `book.unschedule` and running one now. Sidecars see them in the ledger."""
 
 import logging
 
+from cuebook.broker.broker import LedgerBroker
 from cuebook.logs import log
-from cuebook.model.checks import label
-from cuebook.model.errors import InvalidInput, SchemaMismatch
+from cuebook.model.checks import known_names, label
+from cuebook.model.errors import InvalidInput, SchemaMismatch, WrongState
+from cuebook.model.filters import JobFilter
 from cuebook.model.jobs import MAX_NAME_LENGTH
 from cuebook.model.schedules import Schedule
-from cuebook.persistence import schedules
+from cuebook.operations.actions import action
+from cuebook.persistence import queries, schedules
+from cuebook.persistence.controls import record_action
 from cuebook.persistence.ledger import Ledger
+from cuebook.persistence.transitions import lock_jobs
+from cuebook.scheduler.ticks import send_unless_busy
 
 
 class Schedules:
@@ -36,3 +42,26 @@ class Schedules:
             if declared is not None:  # no sidecar may have stored it yet
                 schedules.store(connection, declared, declared=True)
             return schedules.remove(connection, name, for_good=declared is None)
+
+
+def run_now(
+    broker: LedgerBroker, name: str, *, by: str | None = None, reason: str | None = None
+) -> str:
+    """Send a schedule's job and give its ID. The next tick stays where it is."""
+    done, catalog = action("run now", by, reason), broker.ledger.catalog
+    with broker.ledger.database.writing() as connection:
+        stored = {
+            each.schedule.name for each in schedules.read_cursors(connection, catalog.schedules)
+        }
+        known_names("schedule", [name], stored | catalog.schedules.keys(), InvalidInput)
+        if name not in stored:  # no sidecar has run since it was declared
+            schedules.store(connection, catalog.schedules[name], declared=True)
+        if (cursor := schedules.lock(connection, name)) is None:
+            raise WrongState(f"schedule {name!r} has been unscheduled")
+        if not catalog.knows(cursor.schedule.actor):
+            raise WrongState(f"this application has no actor {cursor.schedule.actor!r}")
+        if (sent := send_unless_busy(broker, connection, cursor)) is None:
+            raise WrongState(f"the last job of {name!r}, {cursor.last_job}, has not finished")
+        numbers = queries.numbers(connection, JobFilter(ids=(sent,)))
+        record_action(connection, done, lock_jobs(connection, numbers))
+    return sent

@@ -6,21 +6,29 @@ from typing import Any
 import sqlalchemy as sa
 
 from cuebook.model.catalog import Catalog
+from cuebook.model.flow import Flow
 from cuebook.model.records import to_datetime
 from cuebook.persistence import queries
 from cuebook.persistence.backlog import Backlog, oldest_due, read_backlog
+from cuebook.persistence.census import Caps, Counts, capped_counts, first_in_line
 from cuebook.persistence.controls import LaneControl, last_action, read_lane_controls
 from cuebook.persistence.ledger import Ledger
+from cuebook.persistence.rates import window_room
 from cuebook.persistence.schedules import Cursor, read_cursors, switched_off
 from cuebook.persistence.workers import live_workers
 
 
-def read_status(ledger: Ledger) -> dict[str, Any]:
+def read_status(ledger: Ledger, caps: Caps | None = None) -> dict[str, Any]:
+    """With `caps` it is quick at any size, but counts stop there, and `unserved` is not a total."""
     with ledger.database.senders.read() as connection:
-        backlog, workers = read_backlog(connection), live_workers(connection)
+        if caps is None:
+            counts, backlog = queries.counts(connection), read_backlog(connection)
+        else:
+            counts, backlog = capped_counts(connection, caps), first_in_line(connection)
+        workers = live_workers(connection)
         cursors = read_cursors(connection, ledger.catalog.schedules)
         return {
-            "lanes": _lanes(connection, ledger.catalog, backlog),
+            "lanes": _lanes(connection, ledger.catalog, counts, backlog),
             "workers": [asdict(worker) for worker in workers],
             "schedules": {cursor.schedule.name: _schedule(cursor) for cursor in cursors},
             "unscheduled": switched_off(connection, ledger.catalog.schedules),
@@ -32,8 +40,10 @@ def read_status(ledger: Ledger) -> dict[str, Any]:
         }
 
 
-def _lanes(connection: sa.Connection, catalog: Catalog, backlog: list[Backlog]) -> dict[str, Any]:
-    counts, controls = queries.counts(connection), read_lane_controls(connection)
+def _lanes(
+    connection: sa.Connection, catalog: Catalog, counts: Counts, backlog: list[Backlog]
+) -> dict[str, Any]:
+    controls = read_lane_controls(connection)
     lanes = {}
     for name in sorted(counts.keys() | catalog.lanes.keys()):
         control = controls.get(name, LaneControl())
@@ -46,10 +56,17 @@ def _lanes(connection: sa.Connection, catalog: Catalog, backlog: list[Backlog]) 
             "concurrency": lane.threads if lane else None,
             "attempts": lane.rules.retry.attempts if lane else None,
             "rate": str(rate) if rate else None,
+            "rate_used": rate and rate.limit - window_room(connection, name, rate)[0],
             "paused": control.paused,
+            "slowed_seconds": control.slowed_ms / 1000,
+            "flow": _flow(lane.flow) if lane and lane.flow else None,
             "last_action": action and asdict(action),
         }
     return lanes
+
+
+def _flow(flow: Flow) -> dict[str, Any]:
+    return {**vars(flow), "partition_rate": flow.partition_rate and str(flow.partition_rate)}
 
 
 def _schedule(cursor: Cursor) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Finding and counting jobs."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from cuebook.model.filters import JobFilter
+from cuebook.model.filters import ANYTHING, JobFilter
 from cuebook.model.jobs import DEFAULT_PRIORITY
 from cuebook.model.records import JobRecord, to_epoch_ms
 from cuebook.model.states import State
@@ -17,9 +18,11 @@ from cuebook.persistence.tables import NOT_WAITING, WAITING, jobs
 
 c = jobs.c
 
+SHOWN_STATE = sa.case((sa.and_(WAITING, c.run_at > NOW_ONCE), "delayed"), else_=c.state)
+
 
 def matching(wanted: JobFilter) -> list[Any]:
-    named = {"lane": wanted.lane, "actor": wanted.actor, "key": wanted.key}
+    named = {name: getattr(wanted, name) for name in ("lane", "actor", "key", "partition")}
     conditions: list[Any] = [c[name] == text for name, text in named.items() if text is not None]
     if wanted.state == State.WAITING:
         conditions += [WAITING, c.run_at <= NOW_ONCE]
@@ -34,7 +37,8 @@ def matching(wanted: JobFilter) -> list[Any]:
     if wanted.until is not None:
         conditions.append(c.changed_at < to_epoch_ms(wanted.until))
     if wanted.error is not None:
-        conditions.append(c.error.icontains(wanted.error, autoescape=True))
+        literal = re.sub(r"[/%_]", r"/\g<0>", wanted.error)
+        conditions.append(c.error.icontains(literal.replace(ANYTHING, "%"), escape="/"))
     return conditions
 
 
@@ -65,8 +69,8 @@ def numbers(
 
 def tally(connection: sa.Connection, wanted: JobFilter, by: str) -> list[tuple[str | None, int]]:
     """How many of the jobs have each value of a column."""
-    delayed = sa.case((sa.and_(WAITING, c.run_at > NOW_ONCE), "delayed"), else_=c.state)
-    found = sa.select((delayed if by == "state" else c[by]).label("value")).where(*matching(wanted))
+    column = SHOWN_STATE if by == "state" else c[by]
+    found = sa.select(column.label("value")).where(*matching(wanted))
     value = found.subquery().c.value
     rows = connection.execute(sa.select(value, sa.func.count()).group_by(value))
     return [(text, count) for text, count in rows]

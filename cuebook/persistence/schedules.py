@@ -84,16 +84,26 @@ def lock_due(connection: sa.Connection, name: str) -> Cursor | None:
     return None if row is None else _cursor(row)
 
 
+def lock(connection: sa.Connection, name: str) -> Cursor | None:
+    row = connection.execute(_current([name]).where(c.name == name).with_for_update()).first()
+    return None if row is None else _cursor(row)
+
+
 def is_unfinished(connection: sa.Connection, job_id: str | None) -> bool:
     state = connection.scalar(sa.select(jobs.c.state).where(jobs.c.id == job_id))
     return state is not None and state not in FINISHED
 
 
-def advance(connection: sa.Connection, cursor: Cursor, sent: str | None) -> None:
-    fired = {} if sent is None else {"fired_at": cursor.now, "last_job": sent}
-    next_at = cursor.schedule.next_tick(cursor.next_at, cursor.now)
-    move = schedules.update().where(c.name == cursor.schedule.name)
-    connection.execute(move.values(next_at=next_at, **fired))
+def record_run(connection: sa.Connection, cursor: Cursor, job_id: str) -> None:
+    _update(connection, cursor, fired_at=cursor.now, last_job=job_id)
+
+
+def advance(connection: sa.Connection, cursor: Cursor) -> None:
+    _update(connection, cursor, next_at=cursor.schedule.next_tick(cursor.next_at, cursor.now))
+
+
+def _update(connection: sa.Connection, cursor: Cursor, **values: object) -> None:
+    connection.execute(schedules.update().where(c.name == cursor.schedule.name).values(**values))
 
 
 def _current(declared: Collection[str]) -> sa.Select[Any]:

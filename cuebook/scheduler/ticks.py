@@ -3,11 +3,26 @@
 import json
 import logging
 
+import sqlalchemy as sa
+
 from cuebook.broker.broker import LedgerBroker
 from cuebook.logs import error_fields, log
 from cuebook.model.errors import LedgerUnavailable
 from cuebook.persistence import schedules
 from cuebook.persistence.connections.pool import Pool
+
+
+def send_unless_busy(
+    broker: LedgerBroker, connection: sa.Connection, cursor: schedules.Cursor
+) -> str | None:
+    """Gives the new job's ID, or None while the last job of this locked schedule is unfinished."""
+    if schedules.is_unfinished(connection, cursor.last_job):
+        return None
+    actor = broker.get_actor(cursor.schedule.actor)
+    with broker.ledger.database.lend(connection):
+        sent = actor.send(*json.loads(cursor.schedule.args)).message_id
+    schedules.record_run(connection, cursor, sent)
+    return sent
 
 
 class Ticks:
@@ -39,12 +54,8 @@ class Ticks:
         with self._pool.transaction() as connection:
             if (cursor := schedules.lock_due(connection, name)) is None:
                 return
-            sent = None
-            if not schedules.is_unfinished(connection, cursor.last_job):
-                actor = self._broker.get_actor(cursor.schedule.actor)
-                with self._broker.ledger.database.lend(connection):
-                    sent = actor.send(*json.loads(cursor.schedule.args)).message_id
-            schedules.advance(connection, cursor, sent)
+            sent = send_unless_busy(self._broker, connection, cursor)
+            schedules.advance(connection, cursor)
         if sent is None:
             log(logging.WARNING, "tick skipped", schedule=name, unfinished=cursor.last_job)
         else:

@@ -1,4 +1,4 @@
-"""The HTTP front door: every package's routes, behind one set of guards."""
+"""The HTTP front door: the dashboard, the API and packages' routes, behind one set of guards."""
 
 from cuebook.web.application import create_app
 

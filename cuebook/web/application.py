@@ -1,4 +1,4 @@
-"""Assembles the application from the routers that packages registered."""
+"""Assembles the application from the routers of packages, the API and the dashboard."""
 
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -12,6 +12,9 @@ from starlette.exceptions import HTTPException
 from cuebook.book import Cuebook
 from cuebook.model.errors import ConfigurationError
 from cuebook.web import errors
+from cuebook.web.api.routes import operator_routes
+from cuebook.web.dashboard.access import Access
+from cuebook.web.dashboard.routes import dashboard_routes
 from cuebook.web.gate import Gate
 from cuebook.web.idempotency import Idempotency
 from cuebook.web.tokens import Token
@@ -22,8 +25,12 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def create_app(book: Cuebook) -> FastAPI:
-    """An ASGI application to serve, or to mount in another. Building it opens no connection."""
+def create_app(book: Cuebook, *, read_only: bool = False) -> FastAPI:
+    """An ASGI application to serve, or to mount in another. Building it opens no connection.
+
+    With `read_only`, the dashboard and the API change nothing. Webhooks are still taken.
+    """
+    token = Token(book.settings)
     app = FastAPI(
         title="Cuebook",
         version=version("cuebook"),
@@ -35,7 +42,7 @@ def create_app(book: Cuebook) -> FastAPI:
         telemetry={"tracing": False, "logs": False},  # they would export a webhook's secret URL
     )
     app.add_middleware(Idempotency, book=book)
-    app.add_middleware(Gate, token=Token(book.settings))
+    app.add_middleware(Gate, token=token, read_only=read_only)
 
     # These only describe, for OpenAPI, what the middleware enforces.
     described = {
@@ -51,6 +58,12 @@ def create_app(book: Cuebook) -> FastAPI:
                 tags=[package],
                 dependencies=described[area],
             )
+    # After the packages, so that a path which one of them has taken stays its own.
+    app.include_router(
+        operator_routes(book), prefix="/api", tags=["operations"], dependencies=described["api"]
+    )
+    app.state.access = Access(token, read_only)
+    app.include_router(dashboard_routes(book, app.state.access), include_in_schema=False)
 
     @app.get("/healthz")
     def health() -> dict[str, str]:

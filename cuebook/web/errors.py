@@ -51,7 +51,7 @@ async def handle(request: Request, error: Exception) -> Response:
 
 
 def answer(error: Exception) -> Response:
-    refusal = _refusal(_explained(error))
+    refusal = refusal_for(error)
     problems = islice((refusal.problems or {}).items(), _MOST_PROBLEMS)
     body = Error(
         code=refusal.code,
@@ -65,6 +65,10 @@ def answer(error: Exception) -> Response:
         headers["Retry-After"] = "5"
     text = body.model_dump_json(exclude_defaults=True)
     return Response(text, refusal.status, headers, "application/json")
+
+
+def refusal_for(error: Exception) -> Refusal:
+    return _refusal(_explained(error))
 
 
 def _explained(error: Exception) -> Exception:

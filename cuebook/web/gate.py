@@ -5,13 +5,15 @@ import time
 
 from starlette._utils import get_route_path
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cuebook.logs import log
 from cuebook.web import bodies, errors
 from cuebook.web.tokens import Token
+
+REFRESH = "cuebook-refresh"  # the header of a page that is refreshing itself
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
@@ -22,9 +24,10 @@ def area(scope: Scope) -> str:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, token: Token) -> None:
+    def __init__(self, app: ASGIApp, token: Token, read_only: bool) -> None:
         self._app = app
         self._token = token
+        self._read_only = read_only
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -53,6 +56,8 @@ class Gate:
         is_api = area(request.scope) == "api"
         if is_api:
             self._token.check(request.headers.get("authorization", ""))
+            if self._read_only and request.method not in ("GET", "HEAD"):
+                raise errors.Refusal(403, "READ_ONLY", "this server is read-only")
         if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
             raise errors.Refusal(400, "URL_MALFORMED", "the URL has a NUL in it")
         limit = bodies.MAX_API_BYTES if is_api else bodies.MAX_WEBHOOK_BYTES
@@ -68,9 +73,9 @@ class Gate:
 
 def _log(scope: Scope, entered: str, status: int, seconds: float) -> None:
     """The route's name and never its URL, which may hold a secret or an address."""
-    is_probe = entered == "healthz" and status == 200
+    is_routine = entered in ("healthz", "static") or REFRESH in Headers(scope=scope)
     log(
-        logging.DEBUG if is_probe else logging.INFO,
+        logging.DEBUG if is_routine and status == 200 else logging.INFO,
         "request",
         method=scope["method"],
         area=entered if entered in ("api", "webhooks") else "-",

@@ -1,6 +1,7 @@
-"""Who may use the API."""
+"""Who may use the API and the dashboard."""
 
 import hmac
+import secrets
 from hashlib import sha256
 
 from cuebook.model.errors import ConfigurationError
@@ -20,15 +21,25 @@ class Token:
                 f"CUEBOOK_API_TOKEN must have at least {_SHORTEST_IN_PRODUCTION} characters"
                 " in production"
             )
-        self._digest = _digest(token) if token else None
+        self.is_set = token is not None
+        self._digest = _digest(token) if token else secrets.token_bytes(32)
 
     def check(self, authorization: str) -> None:
-        if self._digest is None:
+        if not self.is_set:
             raise Refusal(401, "API_CLOSED", "the API is closed until CUEBOOK_API_TOKEN is set")
-        scheme, _, given = authorization.strip().partition(" ")
-        matches = hmac.compare_digest(_digest(given.strip()), self._digest)
-        if not (matches and scheme.lower() == "bearer"):
+        if not self.is_borne_by(authorization):
             raise Refusal(401, "UNAUTHORIZED", "send the API's token as Authorization: Bearer")
+
+    def is_borne_by(self, authorization: str) -> bool:
+        scheme, _, given = authorization.strip().partition(" ")
+        return self.matches(given) and scheme.lower() == "bearer"
+
+    def matches(self, given: str) -> bool:
+        return hmac.compare_digest(_digest(given.strip()), self._digest)
+
+    def sign(self, purpose: str, text: str) -> str:
+        """Servers that share the token sign alike. With no token, each process has its own key."""
+        return hmac.new(self._digest, f"{purpose}\n{text}".encode(), sha256).hexdigest()
 
 
 def _digest(token: str) -> bytes:

@@ -8,14 +8,17 @@ from dramatiq import Broker, Middleware
 
 from cuebook.broker.shift import Shift
 from cuebook.logs import error_fields, log
-from cuebook.middleware.metrics import Metrics
+from cuebook.middleware.metrics import Metrics, activity_of
 from cuebook.persistence import workers
+from cuebook.persistence.activity import add_activity, prune_activity
 from cuebook.persistence.counters import Key, add_counts
 from cuebook.transport import Transport
 from cuebook.variables import Variables
 
 PERIOD = 5.0
 PATIENCE = 2.0  # how long a boot or a stop waits for a report; the stop's deadline has no more
+
+_BEATS_BETWEEN_PRUNING = 720
 
 
 class Reporting(Middleware):
@@ -93,8 +96,10 @@ class _Reporter:
         with self._shift.pool.transaction() as connection:
             if workers.record_beat(connection, self._status(), self._beat):
                 add_counts(connection, counts)
-            if self._beat == 1:
+                add_activity(connection, activity_of(counts))
+            if self._beat % _BEATS_BETWEEN_PRUNING == 1:
                 workers.forget_dead_workers(connection)
+                prune_activity(connection)
         self._unconfirmed, self._beat = None, self._beat + 1
 
     def _status(self) -> workers.WorkerStatus:

@@ -1,0 +1,23 @@
+from contextlib import closing
+from typing import Any
+
+import click
+
+from cuebook.cli.loading import app_option, load_book
+from cuebook.cli.selection import accountable
+from cuebook.operations.schedules import run_now
+
+
+@click.group()
+def schedules() -> None:
+    """Control a schedule. `cuebook status` lists them."""
+
+
+@schedules.command()
+@click.argument("name")
+@accountable
+@app_option
+def run(name: str, app: str | None, **who: Any) -> None:
+    """Send its job now. The next tick stays where it is."""
+    with closing(load_book(app)) as book:
+        click.echo(f"Sent job {run_now(book.broker, name, **who)}.")

@@ -1,0 +1,56 @@
+"""Reading the jobs that an operator asks for, with a clear word on what is not there."""
+
+from collections.abc import Iterable
+
+from cuebook.model.checks import known_names
+from cuebook.model.errors import InvalidInput, JobNotFound
+from cuebook.model.filters import JobFilter
+from cuebook.model.records import JobRecord
+from cuebook.operations.times import time_ago
+from cuebook.persistence import queries
+from cuebook.persistence.controls import last_action
+from cuebook.persistence.ledger import Ledger
+
+
+def filter_as_typed(
+    ids: Iterable[str] = (), since: str | None = None, until: str | None = None, **rest: str | None
+) -> JobFilter:
+    try:
+        first, last = (None if text is None else time_ago(text) for text in (since, until))
+    except (ValueError, OverflowError) as error:
+        raise InvalidInput(str(error)) from None
+    return JobFilter(ids=tuple(ids), since=first, until=last, **rest)
+
+
+def find_jobs(
+    ledger: Ledger, wanted: JobFilter, limit: int, before: str | None = None
+) -> list[JobRecord]:
+    """Newest first, from the job that was sent before the one with that ID."""
+    with ledger.database.transaction() as connection:
+        number = None if before is None else queries.number_of(connection, before)
+        if before is not None and number is None:
+            raise JobNotFound(f"there is no job {before}")
+        return queries.page(connection, wanted, limit, number)
+
+
+def check_names(ledger: Ledger, wanted: JobFilter) -> None:
+    """A slip must not read as "nothing failed". The ledger may hold another application's jobs."""
+    for kind, name, declared, alone in (
+        ("lane", wanted.lane, ledger.catalog.lanes, JobFilter(lane=wanted.lane)),
+        ("actor", wanted.actor, ledger.catalog.actors, JobFilter(actor=wanted.actor)),
+    ):
+        if name and name not in declared:
+            with ledger.database.transaction() as connection:
+                if not queries.page(connection, alone, 1):
+                    known_names(kind, [name], declared, InvalidInput)
+
+
+def missing(ledger: Ledger, id: str, otherwise: str = "") -> JobNotFound:
+    """The error to raise, which says who removed the job if anyone did."""
+    with ledger.database.transaction() as connection:
+        last = last_action(connection, id)
+    if last is None:
+        return JobNotFound(f"there is no job {id}{otherwise}")
+    done = f"{last.action} by {last.by} at {last.at:%Y-%m-%dT%H:%M:%SZ}"
+    why = last.reason or "no reason given"
+    return JobNotFound(f"job {id} is gone; the last action on it was {done}: {why}")

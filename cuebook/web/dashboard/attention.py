@@ -1,0 +1,89 @@
+"""What in the status needs a person, the most pressing first."""
+
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+from cuebook.web.dashboard.formats import link, plural, span
+
+LATE_SECONDS = 30
+
+Status = dict[str, Any]
+
+
+class Concern(NamedTuple):
+    tone: str  # the state whose colour it takes
+    what: str
+    why: str
+    link: str
+
+
+def concerns(status: Status, schedules: Collection[str], cap: int) -> list[Concern]:
+    return [
+        *_held(status, cap),
+        *_unserved(status),
+        *_late(status, schedules),
+        *_fallback(status),
+        *_held_back(status),
+    ]
+
+
+def unstarted(status: Status, declared: Collection[str]) -> list[str]:
+    """A scheduler stores the declared schedules when it boots."""
+    return sorted({*declared} - {*status["schedules"], *status["unscheduled"]})
+
+
+def _held(status: Status, cap: int) -> Iterator[Concern]:
+    if lanes := {name: lane["held"] for name, lane in status["lanes"].items() if lane["held"]}:
+        what = f"{plural(sum(lanes.values()), 'job', cap)} held"
+        yield Concern("held", what, f"In {_some(lanes)}, until someone decides.", "held")
+
+
+def _unserved(status: Status) -> Iterator[Concern]:
+    if not status["workers"]:
+        yield Concern("failed", "No worker is live", "No job runs until one starts.", "workers")
+        return
+    served = {lane for worker in status["workers"] for lane in worker["lanes"]}
+    if bare := [lane for lane in status["lanes"] if lane not in served]:
+        is_due = any(status["lanes"][lane]["waiting"] for lane in bare)
+        why = f"{_some(bare)}. {'Jobs are due' if is_due else 'No job is due yet'}."
+        what = f"{plural(len(bare), 'lane')} with no worker"
+        yield Concern("failed" if is_due else "delayed", what, why, "workers")
+    if strange := [due for due in status["unserved"] if due["lane"] in served]:
+        actors = sorted({due["actor"] for due in strange})
+        what = f"{plural(len(actors), 'actor')} that no worker knows"
+        jobs = link("jobs", state="waiting", actor=actors[0])
+        yield Concern("failed", what, f"Jobs of {_some(actors)} are due.", jobs)
+
+
+def _late(status: Status, declared: Collection[str]) -> Iterator[Concern]:
+    lags = {name: each["lag_seconds"] for name, each in status["schedules"].items()}
+    if late := [name for name, lag in lags.items() if lag > LATE_SECONDS]:
+        why = f"{_some(late)}, by up to {span(max(lags.values()))}. Is a scheduler running?"
+        yield Concern("failed", f"{plural(len(late), 'schedule')} late", why, "schedules")
+    if new := unstarted(status, declared):
+        why = f"No scheduler has seen {_some(new)}."
+        yield Concern("delayed", f"{plural(len(new), 'schedule')} not started", why, "schedules")
+
+
+def _fallback(status: Status) -> Iterator[Concern]:
+    if count := sum(worker["falling_back"] for worker in status["workers"]):
+        why = f"For {plural(count, 'worker')}. Jobs still run, from the ledger."
+        yield Concern("held", "Redis is unreachable", why, "workers")
+
+
+def _held_back(status: Status) -> Iterator[Concern]:
+    for name, lane in status["lanes"].items():
+        page = link("lane", name=name)
+        if lane["paused"]:
+            why = "It starts no job until it is resumed."
+            if (last := lane["last_action"]) and last["action"] == "pause":
+                why = f"By {last['by']}: {last['reason'] or 'no reason given'}"
+            yield Concern("delayed", f"{name} is paused", why, page)
+        elif lane["slowed_seconds"]:
+            why = f"Its provider asked for a wait, which ends in {span(lane['slowed_seconds'])}."
+            yield Concern("delayed", f"{name} is slowed", why, page)
+
+
+def _some(names: Collection[str], most: int = 4) -> str:
+    shown = ", ".join(list(names)[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

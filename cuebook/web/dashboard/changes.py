@@ -1,0 +1,112 @@
+"""What the forms do, and the page that asks before many jobs are changed."""
+
+import json
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+from starlette.responses import Response
+
+from cuebook.model.checks import known_names
+from cuebook.model.errors import InvalidInput, WrongState
+from cuebook.model.filters import JobFilter
+from cuebook.model.records import to_datetime
+from cuebook.operations import commands
+from cuebook.operations.bulk import BulkChange
+from cuebook.operations.commands import JobCommand
+from cuebook.operations.lanes import set_rate_as_typed
+from cuebook.operations.schedules import run_now
+from cuebook.persistence.search import Search
+from cuebook.persistence.sql import now
+from cuebook.persistence.summaries import read_summaries
+from cuebook.web.dashboard.formats import link, number, plural
+from cuebook.web.dashboard.selection import page_of, typed_filters, wanted_jobs
+from cuebook.web.dashboard.visit import Visit
+
+MOST_AT_ONCE = 10_000
+
+_SAMPLE = 5
+
+
+class Offer(NamedTuple):
+    command: JobCommand
+    done: str
+    offered_for: set[str]
+
+
+COMMANDS = {
+    "retry": Offer(commands.retry(), "Retried", {"failed", "cancelled", "delayed", "held"}),
+    "repeat": Offer(commands.retry(repeat_unknown=True), "Retried", set()),
+    "cancel": Offer(commands.CANCEL, "Asked to cancel", {"waiting", "delayed", "active", "held"}),
+    "remove": Offer(commands.REMOVE, "Removed", {"completed", "failed", "cancelled"}),
+}
+
+
+def confirm(visit: Visit) -> Response:
+    _, wanted = _asked(visit)
+    with visit.read() as connection:
+        if not wanted.ids:  # jobs that fail while the person reads are not part of it
+            moment = to_datetime(now(connection) + 1)
+            wanted = replace(wanted, until=min(moment, wanted.until or moment))
+        found = Search(connection, wanted)
+        count, sample = found.count(), read_summaries(connection, page_of(found, _SAMPLE)[0])
+    return visit.show(
+        "confirm.html",
+        do=visit.fields["do"],
+        filters=typed_filters(visit) | ({"state": wanted.state} if wanted.state else {}),
+        wanted=wanted,
+        count=min(count, MOST_AT_ONCE),
+        is_whole=found.horizon is None and count <= MOST_AT_ONCE,
+        sample=sample,
+    )
+
+
+def change_jobs(visit: Visit) -> Response:
+    offer, wanted = _asked(visit)
+    confirmed = visit.fields.get("count", "")
+    if not re.fullmatch(r"[0-9]{1,5}", confirmed) or int(confirmed) > MOST_AT_ONCE:
+        raise InvalidInput("the number of jobs was not confirmed")
+    with visit.read() as connection:
+        numbers = [place[-1] for place in Search(connection, wanted).first(int(confirmed))]
+    bulk = BulkChange(visit.ledger, offer.command, wanted, among=numbers, **visit.who).run()
+    notice = f"{offer.done} {plural(bulk.changed, 'job')}."
+    if bulk.refused:
+        notice += f" {number(bulk.refused)} refused: {bulk.reasons[0]}"
+    is_gone = offer.command is commands.REMOVE and bulk.changed and visit.back.startswith("job?")
+    return visit.go("jobs" if is_gone else visit.back, notice, bad=bool(bulk.refused))
+
+
+def resolve(visit: Visit) -> Response:
+    fields = visit.fields
+    if (verdict := fields.get("happened")) not in ("yes", "no") or "reason" not in fields:
+        raise InvalidInput("say whether it happened, and how you know")
+    try:
+        result = json.loads(fields.get("result", "null"))
+    except (ValueError, RecursionError):
+        raise InvalidInput('the result is JSON, so text needs quotes: "ch_1"') from None
+    command = commands.resolve(fields.get("effect"), verdict == "yes", result)
+    wanted = JobFilter(ids=(fields.get("id", ""),))
+    if reasons := BulkChange(visit.ledger, command, wanted, **visit.who).run().reasons:
+        raise WrongState(reasons[0])
+    recorded = "it happened" if verdict == "yes" else "it did not happen"
+    return visit.go(visit.back, f"Recorded that {recorded}.")
+
+
+def change_lane(visit: Visit) -> Response:
+    lanes, name, do = visit.book.lanes, visit.fields.get("lane", ""), visit.fields.get("do", "")
+    known_names("change", [do], ["pause", "resume", "rate"], InvalidInput)
+    if do == "rate":
+        set_rate_as_typed(lanes, name, rate := visit.fields.get("rate", ""), **visit.who)
+        return visit.go(visit.back, f"The rate of {name} is {rate}.")
+    (lanes.pause if do == "pause" else lanes.resume)(name, **visit.who)
+    return visit.go(visit.back, f"{name} is {'paused' if do == 'pause' else 'running'}.")
+
+
+def run_schedule(visit: Visit) -> Response:
+    sent = run_now(visit.book.broker, name := visit.fields.get("name", ""), **visit.who)
+    return visit.go(link("job", id=sent), f"Sent the job of {name}.")
+
+
+def _asked(visit: Visit) -> tuple[Offer, JobFilter]:
+    known_names("change", [do := visit.fields.get("do", "")], COMMANDS, InvalidInput)
+    return COMMANDS[do], COMMANDS[do].command.narrow(wanted_jobs(visit))

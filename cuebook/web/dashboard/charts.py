@@ -1,0 +1,79 @@
+"""Throughput, failures and wait time, as bars that a template draws."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from cuebook.model.records import to_datetime
+from cuebook.persistence.activity import Activity, read_activity
+from cuebook.persistence.sql import now
+from cuebook.web.dashboard.formats import number, span
+
+# The minutes in a bar, and the number of bars.
+PERIODS = {"hour": (1, 60), "day": (20, 72)}
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    title: str
+    summary: str
+    peak: str
+    bars: list[tuple[float, str]]  # a height out of 100, and what to say of it
+
+
+class History:
+    """The last bar is the period now under way."""
+
+    def __init__(self, connection: sa.Connection, period: str, lane: str | None) -> None:
+        self.minutes, self._bars = PERIODS[period]
+        self._first = (now(connection) // 60_000 // self.minutes - self._bars + 1) * self.minutes
+        self._lanes: defaultdict[str, list[Activity]] = defaultdict(
+            lambda: [Activity()] * self._bars
+        )
+        for (name, bar), sums in read_activity(connection, self._first, self.minutes, lane).items():
+            if bar < self._bars:  # a new minute may have just begun
+                self._lanes[name][bar] = sums
+
+    def charts(self) -> list[Chart]:
+        bars = [_sum(lane[bar] for lane in self._lanes.values()) for bar in range(self._bars)]
+        return [
+            self._chart("completed", "Completed", bars, lambda a: a.completed, number),
+            self._chart("failed", "Failed attempts", bars, lambda a: a.failed, number),
+            self._chart("waiting", "Mean wait", bars, lambda a: a.waited / (a.started or 1), span),
+        ]
+
+    def sparkline(self, lane: str) -> list[tuple[float, float]]:
+        """The heights of all attempts and of the failed ones, in half as many bars."""
+        bars = self._lanes[lane]
+        pairs = [_sum(pair) for pair in zip(bars[::2], bars[1::2], strict=True)]
+        peak = max(pair.completed + pair.failed for pair in pairs)
+        return [(_height(p.completed + p.failed, peak), _height(p.failed, peak)) for p in pairs]
+
+    def total(self, lane: str) -> Activity:
+        return _sum(self._lanes[lane])
+
+    def _chart(
+        self,
+        name: str,
+        title: str,
+        bars: list[Activity],
+        measure: Callable[[Activity], float],
+        say: Callable[[float], str],
+    ) -> Chart:
+        peak, drawn = max(map(measure, bars)), []
+        for index, value in enumerate(map(measure, bars)):
+            start = to_datetime((self._first + index * self.minutes) * 60_000)
+            drawn.append((_height(value, peak), f"{start:%H:%M} UTC: {say(value)}"))
+        return Chart(name, title, say(measure(_sum(bars))), say(peak) if peak else "", drawn)
+
+
+def _sum(parts: Iterable[Activity]) -> Activity:
+    return Activity(*map(sum, zip(*parts, strict=True)))
+
+
+def _height(value: float, peak: float) -> float:
+    """The least that happened still shows."""
+    return round(max(100 * value / peak, 3), 1) if value else 0

@@ -1,0 +1,60 @@
+"""Numbers, times and links as the pages show them."""
+
+import json
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from urllib.parse import urlencode
+
+from cuebook.model.records import to_datetime, to_epoch_ms
+from cuebook.operations.reports import portable
+
+Fields = Mapping[str, object] | Iterable[tuple[str, object]]
+
+
+def link(page: str, fields: Fields = (), /, **more: object) -> str:
+    """A field that is given as None is left out."""
+    pairs = fields.items() if isinstance(fields, Mapping) else fields
+    merged = [*((name, value) for name, value in pairs if name not in more), *more.items()]
+    query = urlencode([(name, value) for name, value in merged if value not in (None, "")])
+    return f"{page}?{query}" if query else page
+
+
+def number(value: float, cap: int | None = None) -> str:
+    if cap is not None and value >= cap:
+        return f"{cap:,}+"
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def plural(count: int, noun: str, cap: int | None = None) -> str:
+    return f"{number(count, cap)} {noun}{'' if count == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    for unit, size, least in ("d", 86400, 2), ("h", 3600, 2), ("min", 60, 2), ("s", 1, 10):
+        if seconds >= least * size:
+            return f"{seconds // size:,.0f} {unit}"
+    return f"{seconds:.2g} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+
+
+def epoch_ms(moment: datetime | int) -> int:
+    return to_epoch_ms(moment) if isinstance(moment, datetime) else moment
+
+
+def relative(moment: datetime | int, now: int) -> str:
+    ahead = (epoch_ms(moment) - now) / 1000
+    if abs(ahead) < 1:
+        return "now"
+    return f"in {span(int(ahead))}" if ahead > 0 else f"{span(int(-ahead))} ago"
+
+
+def utc(moment: datetime | int) -> str:
+    return f"{to_datetime(epoch_ms(moment)):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def rate(text: str) -> str:
+    limit, _, per = text.partition("/")
+    return f"{int(limit):,} per {per} s"
+
+
+def pretty(value: object) -> str:
+    return json.dumps(portable(value), indent=2, ensure_ascii=False)

@@ -1,0 +1,41 @@
+"""The front page, and the page of one lane."""
+
+from typing import Any
+
+from starlette.responses import Response
+
+from cuebook.model.checks import known_names
+from cuebook.model.errors import InvalidInput
+from cuebook.model.states import State
+from cuebook.operations.status import read_status
+from cuebook.web.dashboard.attention import concerns
+from cuebook.web.dashboard.charts import PERIODS, History
+from cuebook.web.dashboard.visit import Visit
+
+CAPS = {**dict.fromkeys(State, 1000), State.WAITING: 10_000}
+
+
+def overview(visit: Visit) -> Response:
+    status = read_status(visit.ledger, CAPS)
+    found = concerns(status, visit.ledger.catalog.schedules, CAPS[State.HELD])
+    return visit.show("overview.html", status=status, concerns=found, **_charted(visit, None))
+
+
+def lane(visit: Visit) -> Response:
+    name, status = visit.fields.get("name", ""), read_status(visit.ledger, CAPS)
+    known_names("lane", [name], status["lanes"], InvalidInput)
+    return visit.show(
+        "lane.html",
+        name=name,
+        lane=status["lanes"][name],
+        declared=visit.ledger.catalog.lanes.get(name),
+        workers=sum(name in worker["lanes"] for worker in status["workers"]),
+        **_charted(visit, name),
+    )
+
+
+def _charted(visit: Visit, lane: str | None) -> dict[str, Any]:
+    period = visit.fields.get("period", "hour")
+    known_names("period", [period], PERIODS, InvalidInput)
+    with visit.read() as connection:
+        return {"history": History(connection, period, lane), "period": period, "caps": CAPS}

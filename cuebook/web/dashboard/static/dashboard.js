@@ -1,0 +1,116 @@
+// Every page works without this. It adds refreshing, copying, selecting and one shortcut.
+
+const PERIOD_MS = 5000;
+const FOCUSABLE = "a, button, input, select, summary";
+
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const live = document.getElementById("live");
+const stale = document.getElementById("stale");
+let freshAt = new Date();
+let pointedAt = -Infinity;
+
+function enhance() {
+  for (const each of all("[data-all], [data-back], #live")) each.hidden = false;
+  for (const each of all("[data-copy]")) each.hidden = !navigator.clipboard;
+  const selected = all("input[name=id]:checked").length;
+  for (const each of all("[data-needs-selection]")) each.hidden = !selected;
+}
+
+// Whether a new copy of the region would take something from under the person's hands.
+function isInUse(region) {
+  const isTyping = (field) => field.value !== field.defaultValue || field === document.activeElement;
+  return (
+    all("input", region).some((field) => field.checked || (field.type === "text" && isTyping(field))) ||
+    (region.matches(":hover") && performance.now() - pointedAt < 1000) ||
+    (!getSelection().isCollapsed && region.contains(getSelection().anchorNode))
+  );
+}
+
+// Rows come and go, so focus follows what an element does and not where it is.
+const identity = (each) => [each.getAttribute("href"), each.ariaLabel, each.closest("details")?.id].join();
+
+function replace(region, fresh) {
+  for (const open of all("details[open]", region)) fresh.querySelector(`#${open.id}`)?.setAttribute("open", "");
+  const focused = region.contains(document.activeElement) && document.activeElement;
+  const isSame = (each) => identity(each) === identity(focused) && (each.href || each.textContent === focused.textContent);
+  const heir = focused && all(FOCUSABLE, fresh).find(isSame);
+  region.replaceWith(fresh);
+  if (heir) heir.focus({ preventScroll: true });
+}
+
+async function refresh() {
+  const response = await fetch(location.href, {
+    headers: { "Cuebook-Refresh": "1" },
+    signal: AbortSignal.timeout(4 * PERIOD_MS),
+  });
+  if (response.redirected) throw new Error("you are signed out");
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!response.ok) throw new Error(page.querySelector("h1")?.textContent.toLowerCase() ?? response.status);
+  for (const region of all("[data-live]")) {
+    const fresh = page.getElementById(region.id);
+    if (fresh && !isInUse(region)) replace(region, fresh);
+  }
+  enhance();
+}
+
+async function keepFresh() {
+  if (!document.hidden && !sessionStorage.paused) {
+    try {
+      await refresh();
+      freshAt = new Date();
+      stale.hidden = true;
+    } catch (error) {
+      const why = error.name === "Error" ? error.message : "the server is not answering";
+      stale.textContent = `This page is as of ${freshAt.toLocaleTimeString()}. It cannot refresh: ${why}.`;
+      stale.hidden = false;
+    }
+  }
+  setTimeout(keepFresh, PERIOD_MS);
+}
+
+function showLive() {
+  live.textContent = sessionStorage.paused ? "Not live" : "Live";
+  live.classList.toggle("off", Boolean(sessionStorage.paused));
+}
+
+document.addEventListener("click", async ({ target }) => {
+  if (target === live) {
+    sessionStorage.paused = sessionStorage.paused ? "" : "yes";
+    showLive();
+  } else if (target.matches("[data-back]")) {
+    history.back();
+  } else if (target.matches("[data-copy]")) {
+    await navigator.clipboard.writeText(target.previousElementSibling.textContent);
+    target.textContent = "Copied";
+  }
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target.matches("[data-all]")) for (const box of all("input[name=id]")) box.checked = target.checked;
+  if (target.name === "happened") target.form.elements.result.disabled = target.value === "no";
+  enhance();
+});
+
+for (const kind of ["pointermove", "pointerdown"]) {
+  document.addEventListener(kind, () => (pointedAt = performance.now()));
+}
+
+if (matchMedia("(max-width: 40rem)").matches) document.querySelector("[data-fold]")?.removeAttribute("open");
+
+// Blank filters stay out of the URL, so that it is fit to share.
+document.querySelector(".filters")?.addEventListener("formdata", ({ formData }) => {
+  for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "/" && !event.target.matches("input, select")) {
+    event.preventDefault();
+    document.getElementById("search")?.focus();
+  }
+});
+
+enhance();
+if (live) {
+  showLive();
+  setTimeout(keepFresh, PERIOD_MS);
+}

@@ -1,0 +1,36 @@
+"""The workers and the schedules."""
+
+from collections import defaultdict
+
+from starlette.responses import Response
+
+from cuebook.model.filters import JobFilter
+from cuebook.operations.status import read_status
+from cuebook.persistence.search import Search
+from cuebook.persistence.summaries import read_summaries
+from cuebook.web.dashboard.attention import LATE_SECONDS, unstarted
+from cuebook.web.dashboard.selection import page_of
+from cuebook.web.dashboard.visit import Visit
+
+MOST_RUNNING = 300
+
+
+def workers(visit: Visit) -> Response:
+    live, running = read_status(visit.ledger, caps={})["workers"], defaultdict(list)
+    with visit.read() as connection:
+        numbers, more = page_of(Search(connection, JobFilter(state="active")), MOST_RUNNING)
+        for row in reversed(read_summaries(connection, numbers)):
+            running[row.worker].append(row)
+    gone = running.keys() - {worker["name"] for worker in live}
+    return visit.show("workers.html", workers=live, running=running, gone=sorted(gone), more=more)
+
+
+def schedules(visit: Visit) -> Response:
+    status, declared = read_status(visit.ledger, caps={}), visit.ledger.catalog.schedules
+    return visit.show(
+        "schedules.html",
+        schedules=status["schedules"],
+        unstarted=[declared[name] for name in unstarted(status, declared)],
+        unscheduled=[declared[name] for name in status["unscheduled"]],
+        late=LATE_SECONDS,
+    )

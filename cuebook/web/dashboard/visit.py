@@ -1,0 +1,78 @@
+"""One request for a page: what it asks, and the ways to answer it."""
+
+import re
+from functools import cached_property
+from typing import Any
+from urllib.parse import parse_qsl
+
+from starlette._utils import get_route_path
+from starlette.datastructures import ImmutableMultiDict
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from cuebook.book import Cuebook
+from cuebook.model.states import State
+from cuebook.persistence import census, sql
+from cuebook.web.dashboard.access import Access
+from cuebook.web.dashboard.formats import link
+from cuebook.web.dashboard.rendering import TEMPLATES
+from cuebook.web.gate import REFRESH
+
+HELD_CAP = 100
+
+_OWN_PAGE = re.compile(r"(\./|[a-z]+)(\?[!-~]*)?")
+_LONGEST_NOTICE = 500
+
+
+class Visit:
+    def __init__(self, request: Request, book: Cuebook, access: Access) -> None:
+        self.request, self.book, self.access = request, book, access
+        self.ledger = book.broker.ledger
+        self.read = self.ledger.database.senders.read
+        self.viewer = access.viewer(request)
+        self.page = get_route_path(request.scope).lstrip("/") or "./"
+        self.here = link(self.page, request.query_params.multi_items())
+
+    @cached_property
+    def fields(self) -> ImmutableMultiDict[str, str]:
+        """Those of the form, or else of the URL. A blank one counts as not given."""
+        is_form = self.request.method == "POST"
+        raw = self.request.state.body if is_form else self.request.scope["query_string"]
+        pairs = parse_qsl(raw.decode(errors="replace"))
+        return ImmutableMultiDict([(name, text) for name, text in pairs if text.strip()])
+
+    @property
+    def who(self) -> dict[str, Any]:
+        assert self.viewer is not None
+        return {"by": self.viewer.name, "reason": self.fields.get("reason")}
+
+    @property
+    def back(self) -> str:
+        """The page that a form came from. It is never another site's."""
+        wanted = self.fields.get("back", "")
+        return wanted if _OWN_PAGE.fullmatch(wanted) else "./"
+
+    def show(self, template: str, **values: Any) -> Response:
+        with self.read() as connection:
+            now = sql.now(connection)
+            lanes = census.capped_counts(connection, {State.HELD: HELD_CAP})
+        held = sum(lane["held"] for lane in lanes.values())
+        is_refresh = REFRESH in self.request.headers
+        notice = None if is_refresh else self.access.notice.read(self.request)
+        badge = f"{HELD_CAP}+" if held >= HELD_CAP else held
+        response = self.render(template, now=now, held_badge=badge, notice=notice, **values)
+        if notice:
+            self.access.notice.clear(response)
+        return response
+
+    def render(self, template: str, code: int = 200, /, **values: Any) -> Response:
+        """Without the database, which may be what is wrong."""
+        common = {"visit": self, "can_change": not self.access.read_only, "notice": None}
+        return HTMLResponse(TEMPLATES.get_template(template).render(common | values), code)
+
+    def go(self, page: str, notice: str = "", *, bad: bool = False) -> Response:
+        response = RedirectResponse(page, 303)
+        if notice:
+            shown = {"text": notice[:_LONGEST_NOTICE], "bad": bad}
+            self.access.notice.write(self.request, response, shown)
+        return response
