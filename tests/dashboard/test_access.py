@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import httpx
+import pytest
 
 from cuebook import Cuebook
 from cuebook.web import create_app
@@ -73,6 +74,7 @@ def test_behind_a_proxy_that_adds_the_token_another_site_changes_nothing(web, bo
     for foreign in {"Sec-Fetch-Site": "cross-site"}, {"Origin": "https://example.com"}:
         assert refusal(web.post("/api/lanes/billing/pause", headers=foreign)) == (403, "CROSS_SITE")
     assert not book.lanes.is_paused("billing")
+    assert web.post("/api/lanes/mail/resume", headers={"Origin": str(web.base_url)}).is_success
 
     assert "By sam" in web.post("/change-lane", data=form).text
     assert book.lanes.is_paused("billing")
@@ -91,6 +93,7 @@ def test_read_only_shows_no_control_and_takes_no_change(shop, web, serve):
     assert viewer.get("/api/status").json()["lanes"]["billing"]["paused"] is False
 
 
+@pytest.mark.timeout(300)  # five processes, one after another
 def test_the_demo_says_how_to_open_its_data_and_the_link_signs_in(tmp_path):
     examples = shutil.copytree(Path(__file__).parents[2] / "examples", tmp_path / "examples")
     said = subprocess.check_output([sys.executable, examples / "demo.py"], text=True)

@@ -1,10 +1,13 @@
 """What the pages say, and what their forms do."""
 
 import re
+import threading
+from contextlib import closing
 from html import unescape
 
 import sqlalchemy as sa
 
+from cuebook import Cuebook
 from cuebook.model.filters import JobFilter
 from cuebook.persistence import queries, search, workers
 from cuebook.persistence.activity import activity
@@ -14,6 +17,8 @@ from cuebook.persistence.sql import now
 from cuebook.web.dashboard import changes, listing, overview
 from tests.dashboard.support import hidden_fields, links
 from tests.support.backends import only
+from tests.support.ports import free_port
+from tests.support.waiting import reaches
 
 both = only("sqlite", "postgres")
 
@@ -176,3 +181,22 @@ def test_mistakes_get_a_page_that_names_them(web):
     ]:
         page = web.get(f"/{url}")
         assert (page.status_code, cause in text_of(page)) == (status, True), url
+
+
+@only("sqlite")
+def test_a_running_job_is_listed_under_its_worker(web, book):
+    finish = threading.Event()
+    wait = book.actor(lambda: finish.wait(60), actor_name="wait")
+    with book.worker():
+        id = reaches(book, wait.send(), "active").id
+        listed, job = web.get("/workers"), web.get(f"/job?id={id}")
+        finish.set()
+    assert (links(listed.text, "job?"), "not beating" in listed.text) == ([f"job?id={id}"], False)
+    assert "Attempt 1 is running" in text_of(job)
+
+
+def test_without_its_database_a_page_says_so(serve):
+    with closing(Cuebook(f"postgresql://me:hunter2@127.0.0.1:{free_port()}/jobs")) as book:
+        page = serve(book).get("/")
+    assert (page.status_code, "hunter2" in page.text) == (503, False)
+    assert "The database is not answering" in page.text

@@ -1,7 +1,6 @@
 """The status, the lanes and the schedules, and the guard of every route here."""
 
 from typing import Any
-from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Depends, Request
 
@@ -18,13 +17,11 @@ NOBODY = Who()
 
 async def _same_origin(request: Request) -> None:
     """A proxy that adds the token for the dashboard adds it to another site's form too."""
-    headers = request.headers
+    headers, host = request.headers, request.url.netloc
     if site := headers.get("sec-fetch-site"):
         is_foreign = site not in ("same-origin", "none")
     else:
-        is_foreign = (
-            "origin" in headers and urlsplit(headers["origin"]).netloc != request.url.netloc
-        )
+        is_foreign = "origin" in headers and not headers["origin"].endswith(f"://{host}")
     if is_foreign and request.method != "GET":
         raise Refusal(403, "CROSS_SITE", "a page of another site may not make changes")
 
