@@ -19,12 +19,19 @@ class Proxy:
         self._flowing.set()
         self._refusing = False
         self._sockets = set()
-        self._markers = None
+        self._markers = self._reply_marker = None
         threading.Thread(target=self._accept, daemon=True).start()
 
     def lose_reply(self, *markers):
         """Once one connection has sent these in order, cut it instead of passing on the reply."""
         self._markers = markers
+
+    def lose_reply_with(self, marker):
+        """Cut the next connection whose reply has these bytes, instead of passing that on."""
+        self._reply_marker = marker
+
+    def spare_replies(self):
+        self._markers = self._reply_marker = None
 
     def stall(self):
         self._flowing.clear()
@@ -61,7 +68,7 @@ class Proxy:
         server = socket.create_connection(self._target)
         for each in client, server:
             each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._sockets |= {client, server}
+        self._sockets.update((client, server))
         if self._refusing:  # the cut came while this one was being set up
             _close(client)
         link = {"seen": 0, "doomed": False}
@@ -75,13 +82,18 @@ class Proxy:
                 self._flowing.wait()
                 if is_request:
                     self._watch(data, link)
-                elif link["doomed"]:
+                elif link["doomed"] or self._is_marked(data):
                     self.lost_replies += 1
                     break
                 sink.sendall(data)
         for each in source, sink:
             self._sockets.discard(each)
             _close(each)
+
+    def _is_marked(self, reply):
+        if marked := (marker := self._reply_marker) and marker in reply:
+            self._reply_marker = None
+        return marked
 
     def _watch(self, data, link):
         if (markers := self._markers) and markers[link["seen"] % len(markers)] in data:

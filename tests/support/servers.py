@@ -23,7 +23,7 @@ from redis.retry import Retry
 from tests.support.ports import free_port
 from tests.support.programs import program
 
-__all__ = ["Postgres", "Redis", "free_port", "program"]
+__all__ = ["PgBouncer", "Postgres", "Redis", "free_port", "program"]
 
 PATIENCE = 60  # seconds, for a busy machine
 
@@ -42,25 +42,28 @@ class _Server:
         assert self._process, "the server is not running"
         return self._process.pid
 
+    @property
+    def log(self) -> str:
+        return (self.folder / "server.log").read_text()
+
     def start(self) -> None:
         """Start the server, unless it is running, and wait until it answers."""
         if self._process and self._process.poll() is None:
             return
-        log = self.folder / "server.log"
-        with log.open("ab") as output:
+        with (self.folder / "server.log").open("ab") as output:
             self._process = self._spawn(stdout=output, stderr=output, cwd=self.folder)
         give_up = time.monotonic() + PATIENCE
         while not self._answers():
             if self._process.poll() is not None or time.monotonic() > give_up:
                 self.stop()
-                raise RuntimeError(f"{type(self).__name__} did not start:\n{log.read_text()}")
+                raise RuntimeError(f"{type(self).__name__} did not start:\n{self.log}")
             time.sleep(0.02)
 
-    def stop(self) -> None:
-        """Drop every client and end the server, even one that a test froze or killed."""
+    def stop(self, how: signal.Signals = signal.SIGINT) -> None:
+        """End the server, even a frozen one. SIGINT asks for a prompt and clean stop."""
         if process := self._process:
             self._process = None
-            process.send_signal(signal.SIGINT)  # for both servers, a prompt and clean stop
+            process.send_signal(how)
             process.send_signal(signal.SIGCONT)
             try:
                 process.wait(PATIENCE)
@@ -90,11 +93,12 @@ class _Server:
 class Postgres(_Server):
     """Its data survives `stop()` and `start()`. Only a durable one waits for the disk."""
 
-    def __init__(self, durable: bool = False) -> None:
+    def __init__(self, durable: bool = False, environment: dict[str, str] | None = None) -> None:
         as_root = os.geteuid() == 0
         super().__init__("/tmp" if as_root else None)  # root's own TMPDIR may be private
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
         self._durable = durable
+        self._environment = environment or {}
         self._bin = Path(program("postgres")).resolve().parent
         self._user: dict[str, Any] = {}
         if as_root:
@@ -129,7 +133,7 @@ class Postgres(_Server):
             flags = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale"]
             initdb = [self._bin / "initdb", "--no-sync", *flags, data]
             if subprocess.call(initdb, **options, **self._user):
-                raise RuntimeError(f"initdb failed:\n{(self.folder / 'server.log').read_text()}")
+                raise RuntimeError(f"initdb failed:\n{self.log}")
         settings = {
             "port": self.port,
             "listen_addresses": "127.0.0.1",
@@ -139,14 +143,49 @@ class Postgres(_Server):
         }
         flags = [f"--{name}={value}" for name, value in settings.items()]
         command = [self._bin / "postgres", "-D", data, *flags]
-        return subprocess.Popen(command, **options, **self._user)
+        return subprocess.Popen(
+            command, env=os.environ | self._environment, **options, **self._user
+        )
 
     def _answers(self) -> bool:
-        try:
-            psycopg.connect(self.url, connect_timeout=5).close()
-        except psycopg.OperationalError:
-            return False
-        return True
+        return _accepts_clients(self.url)
+
+
+class PgBouncer(_Server):
+    """Pools by transaction, in front of one database, and tracks no prepared statements."""
+
+    def __init__(self, database_url: str, connections: int) -> None:
+        super().__init__()
+        target = psycopg.conninfo.conninfo_to_dict(database_url)
+        self.url = f"postgresql://postgres@127.0.0.1:{self.port}/pooled"
+        settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "any",
+            "pool_mode": "transaction",
+            "default_pool_size": connections,
+            **({"user": "nobody"} if os.geteuid() == 0 else {}),
+        }
+        if b"max_prepared_statements" in Path(program("pgbouncer")).read_bytes():  # from 1.21
+            settings["max_prepared_statements"] = 0
+        lines = ["[databases]", f"pooled = {' '.join(f'{k}={v}' for k, v in target.items())}"]
+        lines += ["[pgbouncer]", *(f"{name} = {value}" for name, value in settings.items())]
+        (self.folder / "pgbouncer.ini").write_text("\n".join(lines))
+
+    def _spawn(self, **options: Any) -> subprocess.Popen[bytes]:
+        return subprocess.Popen([program("pgbouncer"), "pgbouncer.ini"], **options)
+
+    def _answers(self) -> bool:
+        return _accepts_clients(self.url)
+
+
+def _accepts_clients(url: str) -> bool:
+    try:
+        psycopg.connect(url, connect_timeout=5).close()
+    except psycopg.OperationalError:
+        return False
+    return True
 
 
 class Redis(_Server):

@@ -1,0 +1,1 @@
+"""Runs jobs through faults, and then checks Cuebook's guarantees. See docs/guarantees.md."""

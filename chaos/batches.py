@@ -1,0 +1,28 @@
+"""The jobs of a run, in the batches in which producers send them."""
+
+import random
+from typing import NamedTuple
+
+_ACTORS = {"pay": 15, "mail": 44, "notify": 20, "order": 15, "post": 5, "fail": 1}
+_STYLES = {"transaction": 8, "after a rollback": 1, "one by one": 1}
+
+# Metered jobs come in a rush, so that their lane's rate is really reached.
+_RUSH, _RUSH_EVERY = 30, 1000
+
+
+class Batch(NamedTuple):
+    jobs: dict[int, str]  # each job's number and actor
+    style: str = "transaction"
+
+
+def batch_from(first, size, seed):
+    chance = random.Random(f"{seed} {first}")
+    jobs = {
+        n: "text" if n % _RUSH_EVERY < _RUSH else _pick(chance, _ACTORS)
+        for n in range(first, first + size)
+    }
+    return Batch(jobs, _pick(chance, _STYLES))
+
+
+def _pick(chance, weights):
+    return chance.choices(list(weights), list(weights.values()))[0]

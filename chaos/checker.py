@@ -1,0 +1,136 @@
+"""The guarantees. Each check yields what is wrong with one job, or with the whole run."""
+
+from bisect import bisect_left
+from collections import Counter
+
+from chaos import rules
+from chaos.recorder import ACTED
+
+
+def ended_or_held(n, story, evidence):
+    if n > 0 and story.state not in ("completed", "failed", "held"):
+        accepted = story.ordered or story.heard("accept")
+        yield f"is {story.state}" if accepted else "was never accepted"
+    if story.state == "completed" and story.actor in rules.CALLING_ACTORS and not _effects(story):
+        yield "completed, but the provider never acted"
+    out_of_attempts = _spent(story) >= rules.ATTEMPTS
+    if story.state == "failed" and not (out_of_attempts or story.heard("call", "declined")):
+        yield "failed with attempts left"
+
+
+def rolled_back_never_ran(n, story, evidence):
+    if n < 0 and (story.states or story.heard("start")):
+        yield f"was rolled back, yet is {story.state} and started {len(story.heard('start'))} times"
+
+
+def hold_called_once(n, story, evidence):
+    """Only a call that the provider turned away may be followed by another."""
+    calls = story.heard("call")
+    if story.actor in rules.HOLDING_ACTORS and any(call.answer in ACTED for call in calls[:-1]):
+        yield f"called again after the provider had acted: {[call.answer for call in calls]}"
+
+
+def calls_on_record(n, story, evidence):
+    calls, fates = story.heard("call"), Counter(dispatch.fate for dispatch in story.dispatches)
+    if len(calls) > fates.total():
+        yield f"made {len(calls)} calls, with {fates.total()} dispatches in the ledger"
+    if fates["happened"] and not _effects(story):
+        yield "has a result that the provider never gave"
+    if len({event.reference for event in calls + story.heard("lookup")}) > 1:
+        yield "changed its reference"
+
+
+def held_for_a_reason(n, story, evidence):
+    """A worker that lives records what it learns, and knows of a call that it never made."""
+    if story.state == "held":
+        unknown = {dispatch.fence for dispatch in story.dispatches if dispatch.fate == "unknown"}
+        callers = {claim.pid for claim in story.claims if claim.fence in unknown}
+        if not unknown:
+            yield "is held with no unknown dispatch"
+        elif not (callers & evidence.killed or story.heard("call", "silent")):
+            yield "is held, although its worker lived and the provider answered"
+
+
+def work_done_once(n, story, evidence):
+    done = sum(write.final for write in story.writes)
+    if story.actor in rules.COMMITTING_ACTORS and done != (story.state == "completed"):
+        yield f"is {story.state}, and its work was committed {done} times"
+
+
+def no_stale_write(n, story, evidence):
+    for write in story.writes:
+        if write.owner != (write.attempt, write.pid):
+            yield f"took a write from attempt {write.attempt} after it had lost its claim"
+    if story.state == "completed":
+        last = story.claims[-1]
+        finishers = story.heard("return") + [write for write in story.writes if write.final]
+        if (last.attempt, last.pid) not in [(each.attempt, each.pid) for each in finishers]:
+            yield f"was completed for attempt {last.attempt}, which never finished"
+
+
+def within_budget(n, story, evidence):
+    starts = story.heard("start")
+    if (spent := max([_spent(story), *(start.attempt for start in starts)])) > rules.ATTEMPTS:
+        yield f"had {spent} attempts"
+    if n > 0 and Counter(s.pid for s in starts) - Counter(claim.pid for claim in story.claims):
+        yield f"started {len(starts)} times, on {len(story.claims)} claims"
+
+
+def within_rate(evidence):
+    if (fullest := fullest_window(evidence)) > rules.RATE_LIMIT:
+        yield f"a window of {rules.RATE_SECONDS} s holds {fullest} claims"
+
+
+def workers_survive(evidence):
+    """One that cannot reach the database at boot exits by design, before it starts any job."""
+    working = {e.pid for story in evidence.stories.values() for e in story.heard("start")}
+    for pid in working & evidence.exits.keys() - evidence.killed:
+        yield f"worker {pid} exited with {evidence.exits[pid]}"
+
+
+def fullest_window(evidence):
+    metered = [story for story in evidence.stories.values() if story.lane == rules.METERED_LANE]
+    times = sorted(claim.at for story in metered for claim in story.claims)
+    window = rules.RATE_SECONDS * 1000
+    return max((bisect_left(times, at + window) - i for i, at in enumerate(times)), default=0)
+
+
+def _effects(story):
+    return story.heard("call", *ACTED)
+
+
+def _spent(story):
+    """An attempt that ended in a hold is refunded when the job is released."""
+    return sum(
+        claim.outcome in ("completed", "error", "timeout", "lost")
+        and not claim.error.startswith("OutcomeUnknown")
+        for claim in story.claims
+    )
+
+
+def _each_job(check):
+    return lambda evidence: (
+        f"job {n} ({story.actor}) {fault}"
+        for n, story in evidence.stories.items()
+        for fault in check(n, story, evidence)
+    )
+
+
+GUARANTEES = {
+    "Every accepted job ended or is held": _each_job(ended_or_held),
+    "No rolled-back job ran": _each_job(rolled_back_never_ran),
+    "No hold effect was called twice": _each_job(hold_called_once),
+    "Every call is in the ledger, under one reference": _each_job(calls_on_record),
+    "Every held job has a dispatch with no outcome": _each_job(held_for_a_reason),
+    "Completing transactions committed exactly once": _each_job(work_done_once),
+    "No stale write landed": _each_job(no_stale_write),
+    "No attempt budget was exceeded": _each_job(within_budget),
+    "No rate window was exceeded": within_rate,
+    "No worker died of another's fault": workers_survive,
+}
+
+
+def violations(evidence):
+    """Maps each guarantee that was broken to its violations."""
+    found = {name: list(check(evidence)) for name, check in GUARANTEES.items()}
+    return {name: faults for name, faults in found.items() if faults}

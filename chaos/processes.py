@@ -1,0 +1,77 @@
+"""Keeps workers and producers running, and signals none but them."""
+
+import os
+import signal
+import threading
+from contextlib import suppress
+from functools import partial
+
+from tests.support.forks import Fork
+
+_RESTART_PERIOD = 0.3
+_SETTINGS = ("CUEBOOK_", "WORKER_", "OTEL_")  # not inherited, since they may name real servers
+
+
+class Processes:
+    def __init__(self, folder):
+        self.killed = set()
+        self.exits = {}  # the exit code of each process that ended before it was told to stop
+        self._folder = folder
+        self._running = {}
+        self._lock = threading.Lock()
+        self._closing = threading.Event()
+        self._keeper = threading.Thread(target=self._keep, daemon=True)
+        self._keeper.start()
+
+    def start(self, role, function, argument, settings):
+        env = {name: text for name, text in os.environ.items() if not name.startswith(_SETTINGS)}
+        log = self._folder / f"{role}s.log"
+        fork = partial(Fork, function, argument, env=env | settings, cwd=self._folder, log=log)
+        with self._lock:
+            self._running[fork()] = role, fork
+
+    def pids(self, role):
+        with self._lock:
+            return [process.pid for process in self._having(role) if process.is_alive()]
+
+    def signal(self, pid, number):
+        """Says whether that process was still there."""
+        with self._lock, suppress(ProcessLookupError):
+            for process in self._running:
+                if process.pid == pid and process.is_alive():
+                    process.send_signal(number)
+                    if number == signal.SIGKILL:
+                        self.killed.add(pid)
+                    return True
+        return False
+
+    def stop(self, role):
+        with self._lock:
+            for process in self._having(role):
+                process.terminate()
+            for process in self._having(role):
+                process.join(60)
+                self._end(process)
+
+    def close(self):
+        self._closing.set()
+        self._keeper.join()
+        with self._lock:
+            for process in list(self._running):
+                self._end(process)
+
+    def _having(self, role):
+        return [process for process, (its_role, _) in self._running.items() if its_role == role]
+
+    def _keep(self):
+        while not self._closing.wait(_RESTART_PERIOD):
+            with self._lock:
+                for process in [each for each in self._running if not each.is_alive()]:
+                    self.exits[process.pid] = process.exitcode
+                    role, fork = self._end(process)
+                    self._running[fork()] = role, fork
+
+    def _end(self, process):
+        process.kill()
+        process.join()
+        return self._running.pop(process)

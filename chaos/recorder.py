@@ -1,0 +1,116 @@
+"""Plays the provider, and logs what every process tells it. It knows nothing of Cuebook."""
+
+import os
+import random
+import socket
+import socketserver
+import threading
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+from typing import NamedTuple
+
+# After `silent` the provider has acted, but hangs up instead of saying so.
+_ANSWERS = {"done": 940, "busy": 45, "declined": 5, "silent": 10}
+ACTED = ("done", "silent")
+
+
+class Event(NamedTuple):
+    verb: str
+    n: int
+    attempt: int
+    pid: int
+    reference: str = "-"
+    answer: str = "ok"
+
+
+class Ambush:
+    """Catches the next event of one verb, and keeps its answer back until a `with` block ends."""
+
+    def __init__(self):
+        self.event = None
+        self.over = threading.Event()
+
+    def __enter__(self):
+        return self.event
+
+    def __exit__(self, *error):
+        self.over.set()
+
+
+class Recorder(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 256
+
+    def __init__(self, seed):
+        super().__init__(("127.0.0.1", 0), _Conversation)
+        self.port = self.server_address[1]
+        self.log = []
+        self.starts = Counter()
+        self._seed = seed
+        self._answers = defaultdict(list)
+        self._ambushes = defaultdict(list)
+        self._lock = threading.Lock()
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+    def ambush(self, verb):
+        with self._lock:
+            self._ambushes[verb].append(ambush := Ambush())
+        return ambush
+
+    def hear(self, event):
+        with self._lock:
+            answer, delay = self._decide(event)
+            self.log.append(event := event._replace(answer=answer))
+            waiting = self._ambushes[event.verb]
+            ambush = waiting.pop(0) if waiting else None
+        if ambush:
+            ambush.event = event
+            ambush.over.wait()
+        elif delay:
+            time.sleep(delay)
+        return answer
+
+    def _decide(self, event):
+        """The provider never deduplicates, so each call that it acts on is an effect."""
+        if event.verb == "start":
+            self.starts[event.n] += 1
+        if event.verb == "lookup":
+            return "done" if set(self._answers[event.n]) & set(ACTED) else "none", 0
+        if event.verb != "call":
+            return "ok", 0
+        earlier = self._answers[event.n]
+        chance = random.Random(f"{self._seed} {event.n} {len(earlier)}")
+        earlier += chance.choices(list(_ANSWERS), list(_ANSWERS.values()))
+        return earlier[-1], chance.expovariate(1 / 0.02)
+
+
+class _Conversation(socketserver.StreamRequestHandler):
+    def handle(self):
+        with suppress(ConnectionError):
+            for line in self.rfile:
+                verb, *numbers, reference = line.decode().split()
+                answer = self.server.hear(Event(verb, *map(int, numbers), reference))
+                if answer == "silent":
+                    return
+                self.wfile.write(f"{answer}\n".encode())
+
+
+class Client(threading.local):
+    """Each thread has a connection of its own."""
+
+    def __init__(self, port):
+        self._port, self._socket = port, None
+
+    def tell(self, verb, n, attempt=0, reference="-"):
+        self._socket = self._socket or socket.create_connection(("127.0.0.1", self._port))
+        self._socket.sendall(f"{verb} {n} {attempt} {os.getpid()} {reference}\n".encode())
+        if answer := self._socket.recv(64):
+            return answer.decode().strip()
+        self._socket.close()
+        self._socket = None
+        raise ConnectionError("the provider hung up")

@@ -1,0 +1,49 @@
+"""A run's figures and verdict, as Markdown."""
+
+from collections import Counter
+
+from chaos import rules
+from chaos.checker import GUARANTEES, fullest_window
+from chaos.recorder import ACTED
+
+_EXAMPLES = 5
+
+
+def figures(evidence):
+    stories = evidence.stories.values()
+    states = Counter(story.state for n, story in evidence.stories.items() if n > 0)
+    held = [story for story in stories if story.state == "held"]
+    claims = [claim for story in stories for claim in story.claims]
+    return {
+        "Jobs accepted": states.total(),
+        "Jobs completed": states["completed"],
+        "Jobs failed: declined, or out of attempts": states["failed"],
+        "Jobs held": len(held),
+        "Held after the provider hung up": sum(bool(s.heard("call", "silent")) for s in held),
+        "Held with no effect at the provider": sum(not s.heard("call", *ACTED) for s in held),
+        "Jobs rolled back": sum(bool(story.heard("rollback")) for story in stories),
+        "Attempts": len(claims),
+        "Attempts lost with their lease": sum(claim.outcome == "lost" for claim in claims),
+        "Calls to the provider": sum(len(story.heard("call")) for story in stories),
+        "Transactions committed by jobs": sum(len(story.writes) for story in stories),
+        f"Fullest rate window, of {rules.RATE_LIMIT}": fullest_window(evidence),
+    }
+
+
+def summary(evidence, faults, broken):
+    verdicts = {
+        name: f"BROKEN {len(broken[name]):,} times" if name in broken else "Kept"
+        for name in GUARANTEES
+    }
+    parts = [
+        _table("Fault", "Times", dict(sorted(Counter(fault.name for fault in faults).items()))),
+        _table("Figure", "Count", {name: f"{n:,}" for name, n in figures(evidence).items()}),
+        _table("Guarantee", "Verdict", verdicts),
+        *("\n".join(f"- {each}" for each in found[:_EXAMPLES]) for found in broken.values()),
+    ]
+    return "\n\n".join(parts)
+
+
+def _table(left, right, rows):
+    lines = [f"| {name} | {value} |" for name, value in rows.items()]
+    return "\n".join([f"| {left} | {right} |", "|---|---|", *lines])
