@@ -93,19 +93,28 @@ def test_after_an_outage_live_workers_renew_before_anyone_reaps(book, far, proxy
         assert outcomes(reaches(book, message, "completed")) == ["completed"]
 
 
-def test_an_outcome_is_saved_once_the_database_is_back(book, far, proxy):
+@pytest.mark.parametrize("unsaved", ["result", "completion"])
+def test_an_outcome_is_saved_once_the_database_is_back(book, far, proxy, unsaved):
+    far.lane("default", concurrency=1)
     cut = threading.Event()
+
+    def cut_once(when):
+        if when == unsaved and not cut.is_set():
+            proxy.cut()
+            cut.set()
 
     @far.actor
     def work():
-        current_job().effect("call", lambda reference: proxy.cut() or cut.set())
+        current_job().effect("call", lambda reference: cut_once("result"))
+        cut_once("completion")
 
-    message = work.send()
+    first, *later = work.send_many(work.message() for _ in range(4))
     with far.worker():
         assert cut.wait(30)
         time.sleep(1)
         proxy.restore()
-        record = reaches(book, message, "completed")
+        record = reaches(book, first, "completed")
+        reaches(book, later[-1], "completed")
     assert (record.attempts, record.effects["call"].state) == (1, "happened")
 
 

@@ -7,14 +7,18 @@ from cuebook import Keep, OutcomeUnknown, Permanent, Rate, Retry
 from tests.support.waiting import eventually, reaches
 
 
-def test_no_window_holds_more_claims_than_the_rate(book):
+def test_waiting_for_a_rate_spends_no_attempt_and_holds_up_no_other_lane(book):
     book.lane("limited", concurrency=4, rate=Rate(2, per=0.5), retry=Retry(attempts=1))
     limited = book.actor(lambda: None, actor_name="limited", queue_name="limited")
-    messages = limited.send_many(limited.message() for _ in range(8))
+    free = book.actor(lambda: None, actor_name="free")
+    messages = limited.send_many(limited.message() for _ in range(14))
+    unlimited = free.send_many(free.message() for _ in range(10))
     with book.worker(), book.worker():
-        claimed = [reaches(book, m, "completed").history[0].started_at for m in messages]
-    claimed.sort()
+        histories = [reaches(book, m, "completed").history for m in messages + unlimited]
+    starts = [only_attempt.started_at for (only_attempt,) in histories]
+    claimed = sorted(starts[:14])
     assert all(b - a >= timedelta(seconds=0.5) for a, b in zip(claimed, claimed[2:], strict=False))
+    assert max(starts[14:]) < claimed[-1]
 
 
 def test_only_real_claims_are_debited_and_the_window_outlives_the_worker(book):

@@ -6,6 +6,8 @@ from contextlib import closing
 import pytest
 
 from cuebook import ConfigurationError, Cuebook
+from cuebook.operations.status import read_status
+from cuebook.worker import health, reporting
 from tests.support.backends import only
 from tests.support.servers import Redis
 from tests.support.waiting import eventually, reaches
@@ -56,7 +58,8 @@ def test_the_url_cannot_weaken_tls(query):
 
 
 @pytest.mark.parametrize("fault", ["frozen", "full", "replica"])
-def test_jobs_flow_while_redis_fails_and_it_is_used_again_after(tmp_path, fault):
+def test_jobs_flow_while_redis_fails_and_it_is_used_again_after(tmp_path, monkeypatch, fault):
+    monkeypatch.setattr(reporting, "PERIOD", 0.2)
     with (
         Redis() as server,
         Redis() as primary,
@@ -75,11 +78,18 @@ def test_jobs_flow_while_redis_fails_and_it_is_used_again_after(tmp_path, fault)
         }[fault]
         idle = book.actor(lambda: None, actor_name="idle")
         unserved = book.actor(lambda: None, actor_name="unserved", queue_name="unserved")
-        with book.worker(["default"]):
+
+        def shows_fallback():
+            return read_status(book.broker.ledger)["workers"][0]["falling_back"]
+
+        with book.worker(["default"]) as worker:
             reaches(book, idle.send(), "completed")
             start()
             for _ in range(50):
                 idle.send()
             eventually(lambda: book.counts("default")["completed"] == 51)
+            eventually(shows_fallback)
+            assert health.ailment(worker._running[1]) is None
             end()
+            eventually(lambda: not shows_fallback())
             eventually(lambda: unserved.send() and client.exists("cuebook:lane:unserved"))

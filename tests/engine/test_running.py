@@ -6,6 +6,7 @@ import dramatiq
 import pytest
 
 from cuebook import Cancelled, Cuebook, Permanent, Retry, Snooze, WrongState, current_job
+from cuebook.operations.status import read_status
 from tests.support.waiting import eventually, outcomes, reaches
 
 
@@ -157,15 +158,30 @@ def test_any_exception_is_recorded_and_harms_no_other_job(book):
 
 
 def test_jobs_of_unknown_actors_wait_without_blocking_the_lane(book):
-    known = book.actor(lambda: None, actor_name="known")
+    book.lane("default", lease=1)
+    known = book.actor(lambda: None, actor_name="known", retry=Retry(attempts=10, backoff=0))
     newer = Cuebook()
-    unknown = newer.actor(lambda: None, actor_name="added", retry=Retry(attempts=1))
-    waiting = unknown.send_many(unknown.message_with_options(priority=0) for _ in range(700))
+    added = newer.actor(lambda: None, actor_name="added", retry=Retry(attempts=1))
+    stalled = newer.actor(lambda: None, actor_name="stalled", retry=Retry(backoff=0)).send()
+    waiting = added.send_many(added.message_with_options(priority=0) for _ in range(700))
+    reaped = known.send()
+    with book.engine.begin() as connection:  # as a worker left them when it died
+        connection.exec_driver_sql(
+            "UPDATE cuebook_jobs SET state = 'active', fence = 1, attempts = 1, starts = 1,"
+            " worker = 'dead', started_at = 1, lease_until = 2 WHERE actor <> 'added'"
+        )
     with book.worker():
-        reaches(book, known.send(), "completed")
-        assert book.counts("default")["waiting"] == 700
+        assert outcomes(reaches(book, reaped, "completed"))[0] == "lost"
+        unserved = eventually(lambda: read_status(book.broker.ledger)["unserved"])
+        assert {"lane": "default", "actor": "added", "waiting": 700} in unserved
+        assert book.jobs.get(stalled.message_id).history == []
+        with book.engine.connect() as connection:
+            touched = "SELECT count(*) FROM cuebook_jobs WHERE actor = 'added' AND fence > 0"
+            assert connection.exec_driver_sql(touched).scalar() == 0
+        newer.lane("default", lease=6)
         with newer.worker():
             assert reaches(book, waiting[-1], "completed").attempts == 1
+            assert outcomes(reaches(book, stalled, "completed")) == ["lost", "completed"]
     newer.close()
 
 

@@ -34,13 +34,17 @@ def next_ticks(book):
     return {n: s["next_at"] for n, s in read_status(book.broker.ledger)["schedules"].items()}
 
 
-def test_a_hundred_missed_ticks_fire_once_among_many_sidecars_and_keep_the_phase(book):
+@pytest.mark.parametrize("missed", [1, 100])
+def test_missed_ticks_fire_once_and_no_restart_moves_the_next(book, missed):
     book.actor(nothing, every=3600)
-    sidecars = [ticks_of(book) for _ in range(6)]
+    ticks_of(book)
     first = next_ticks(book)
-    sidecars[0].fire_due()
-    assert book.jobs.list() == []
-    pass_time(book, 100 * HOUR)
+    for _ in range(4):
+        ticks_of(book).fire_due()
+        assert book.jobs.list() == []
+        pass_time(book, HOUR // 4)
+    pass_time(book, (missed - 1) * HOUR)
+    sidecars = [ticks_of(book) for _ in range(6)]
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(Ticks.fire_due, sidecars))
     (job,) = book.jobs.list()

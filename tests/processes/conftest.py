@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.forks import Fork
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
@@ -45,13 +46,21 @@ class Site:
         self.processes.append(process)
         return process
 
-    def worker(self, *arguments, command="cuebook", **environment):
+    def fork(self, *arguments, **environment):
+        """A `cuebook` command that costs far less, for where boot and exit are not the point."""
+        where = {"env": os.environ | environment, "cwd": self.folder, "log": self.folder / "log"}
+        self.processes.append(process := Fork("cuebook.cli:main", arguments, **where))
+        return process
+
+    def worker(self, *arguments, command=None, **environment):
+        if command is None:
+            return self.fork("worker", "tasks", *arguments, **environment)
         return self.start(*COMMANDS[command], *arguments, **environment)
 
     def scheduler(self, **environment):
         """Gives the process, once it serves metrics, and their URL."""
         port = free_port()
-        process = self.start("cuebook", "scheduler", "tasks", "--port", str(port), **environment)
+        process = self.fork("scheduler", "tasks", "--port", str(port), **environment)
         eventually(lambda: re.search(rf"port\W+{port}", self.log()), timeout=60)
         return process, f"http://127.0.0.1:{port}/metrics"
 
@@ -95,7 +104,10 @@ class Site:
     def close(self):
         for process in self.processes:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+                if isinstance(process, Fork):
+                    process.kill()
+                else:
+                    os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         self.book.close()
         print(self.log())

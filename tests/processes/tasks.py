@@ -63,6 +63,12 @@ def crash():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+@book.actor
+def die_once():
+    if current_job().attempt == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
 @book.actor(retry=Retry(attempts=1))
 def leak(secret):
     raise ValueError(secret)

@@ -44,7 +44,9 @@ def test_an_unreachable_database_gives_its_cause_and_not_its_password(site, comm
 @only("sqlite")
 def test_an_application_that_raises_is_reported_once_without_its_secret(site):
     site.extend("raise RuntimeError('bad token ' + os.environ['MY_TOKEN'])")
-    assert "bad token ***" in refusal(site, "--processes", "3", MY_TOKEN="hunter2")
+    assert "bad token ***" in refusal(
+        site, "--processes", "3", command="cuebook", MY_TOKEN="hunter2"
+    )
 
 
 @only("postgres")

@@ -3,12 +3,17 @@ import signal
 
 import pytest
 
+from cuebook.middleware.metrics import ATTEMPTS
+from cuebook.persistence.counters import read_counters
 from tests.support.backends import only
 from tests.support.waiting import eventually, outcomes, reaches
 
 
-@only("sqlite", "postgres+redis")
-@pytest.mark.parametrize("command", ["cuebook", "dramatiq"])
+@pytest.mark.parametrize(
+    ("backend", "command"),
+    [("sqlite", "cuebook"), ("postgres+redis", "dramatiq")],
+    indirect=["backend"],
+)
 def test_kill_9_loses_no_job_and_charges_only_those_that_started(site, command):
     record = site.tasks.record
     record.send_many(record.message(n, gate="go") for n in range(40))
@@ -24,26 +29,19 @@ def test_kill_9_loses_no_job_and_charges_only_those_that_started(site, command):
     assert histories == [["completed"]] * 36 + [["lost", "completed"]] * 4
 
 
-def freeze_between_writes(site, process):
-    """A process that is frozen while it holds SQLite's write lock would stop every other."""
-    database = site.book.engine.raw_connection()
-    if site.book.engine.dialect.name == "sqlite":
-        database.execute("BEGIN IMMEDIATE")
-    process.send_signal(signal.SIGSTOP)
-    os.waitpid(process.pid, os.WUNTRACED)
-    database.close()
-
-
 @only("postgres+redis")
 @pytest.mark.parametrize("then", ["call", "return", "raise"])
-def test_a_frozen_worker_that_wakes_changes_nothing(site, then):
+@pytest.mark.parametrize("successor", ["active", "completed"])
+def test_a_frozen_worker_that_wakes_changes_nothing(site, then, successor):
     message = site.tasks.gated_call.send(then)
     frozen = site.worker(LEASE="2")
     eventually(lambda: "start 1" in site.notes())
-    freeze_between_writes(site, frozen)
-    site.worker(LEASE="6")
+    frozen.send_signal(signal.SIGSTOP)
+    other = site.worker(LEASE="6")
     eventually(lambda: "start 2" in site.notes())
-    before = site.book.jobs.get(message.message_id)
+    if successor == "completed":
+        site.open_gate("gate-2")
+    before = reaches(site.book, message, successor)
     site.open_gate("gate-1")
     frozen.send_signal(signal.SIGCONT)
     eventually(lambda: "had lost its claim" in site.log())
@@ -51,6 +49,12 @@ def test_a_frozen_worker_that_wakes_changes_nothing(site, then):
     site.open_gate("gate-2")
     assert outcomes(reaches(site.book, message, "completed")) == ["lost", "completed"]
     assert "call 1" not in site.notes()
+    for worker in frozen, other:
+        worker.terminate()
+        assert worker.wait(40) == 0
+    with site.book.engine.connect() as connection:
+        counted = {key[-1]: n for key, n in read_counters(connection).items() if key[0] == ATTEMPTS}
+    assert counted == {"lost": 1, "completed": 1}
 
 
 @only("sqlite", "postgres+redis")
@@ -63,15 +67,21 @@ def test_a_crash_during_a_hold_effect_ends_held_with_one_call_made(site):
 
 
 @only("sqlite", "postgres+redis")
-def test_a_job_that_kills_its_process_runs_out_of_attempts(site):
-    message = site.tasks.crash.send()
+def test_a_job_that_kills_its_process_runs_out_of_attempts_and_its_neighbours_do_not(site):
+    # The jobs of one crash come back at random times. With this seed they are a second apart.
+    site.extend("import random; random.seed(108527)")
+    message, record = site.tasks.crash.send(), site.tasks.record
+    record.send_many(record.message(n, seconds=0.02) for n in range(50))
 
-    def failed():
+    def all_ended():
         if not site.processes or site.processes[-1].poll() is not None:
-            site.worker(LEASE="1")
-        return site.book.jobs.get(message.message_id).state == "failed"
+            site.worker(LEASE="2")
+        counts = site.book.counts("default")
+        return counts["completed"] + counts["failed"] == 51
 
-    eventually(failed, timeout=90)
-    record = site.book.jobs.get(message.message_id)
-    assert (outcomes(record), site.notes()) == (["lost"] * 3, ["waiting", "waiting", "failed"])
-    assert "died" in record.error
+    eventually(all_ended, timeout=90)
+    (failed,) = site.book.jobs.list(state="failed")
+    assert (failed.id, outcomes(failed)) == (message.message_id, ["lost"] * 3)
+    assert "died" in failed.error
+    assert [note for note in site.notes() if note.isalpha()] == ["waiting", "waiting", "failed"]
+    assert ["lost", "completed"] in map(outcomes, site.book.jobs.list())

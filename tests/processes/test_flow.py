@@ -1,40 +1,13 @@
 import os
 import signal
+import time
 from datetime import timedelta
 
 import pytest
 
 from tests.support.backends import only
 from tests.support.servers import Redis
-from tests.support.waiting import eventually, reaches
-
-
-@only("sqlite", "postgres+redis")
-def test_an_urgent_job_passes_a_backlog_of_5000(site):
-    record = site.tasks.record
-    record.send_many(record.message(n, gate="go", seconds=0.05) for n in range(5000))
-    site.worker()
-    eventually(lambda: site.book.counts("default")["active"] == 4)
-    urgent = record.send_with_options(args=("urgent",), priority=1)
-    site.open_gate("go")
-    started = reaches(site.book, urgent, "completed").history[0].started_at
-    others = [job.history[0].started_at for job in site.book.jobs.list(state="completed")]
-    assert sum(other < started for other in others) <= 8
-
-
-@only("sqlite", "postgres+redis")
-def test_a_rate_holds_across_processes_and_spends_no_attempts(site):
-    for command in "cuebook", "cuebook", "dramatiq":
-        site.worker(command=command, CUEBOOK_LANE_DEFAULT_RATE="10/1")
-    eventually(lambda: site.log().count("worker started") == 3, timeout=60)
-    record = site.tasks.record
-    record.send_many(record.message(n, seconds=0.3) for n in range(40))
-    site.completes(40)
-    attempts = [attempt for job in site.book.jobs.list() for attempt in job.history]
-    starts = sorted(attempt.started_at for attempt in attempts)
-    assert len(attempts) == 40
-    assert len({attempt.worker for attempt in attempts}) > 1
-    assert min(b - a for a, b in zip(starts, starts[10:], strict=False)) >= timedelta(seconds=1)
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -62,3 +35,24 @@ def test_losing_redis_loses_nothing_and_the_lane_moves_within_5_seconds(own_redi
     assert sorted(map(int, site.notes())) == list(range(102))
     fifth = site.book.jobs.list(limit=200)[-5].history[0].started_at
     assert fifth - site.book.jobs.get(last_sent.message_id).created_at < timedelta(seconds=5)
+
+
+@only("sqlite", "postgres")
+def test_a_rate_holds_across_processes_and_restarts(own_redis, site, monkeypatch):
+    monkeypatch.setenv("CUEBOOK_LANE_DEFAULT_RATE", "10/1")
+    restarted, *_ = (site.worker() for _ in range(4))
+    site.logs("worker started", 4)
+    time.sleep(2 - time.time() % 1 + 0.9)  # idle for a while, and then just short of a full second
+    record = site.tasks.record
+    record.send_many(record.message(n, seconds=0.3) for n in range(50))
+    eventually(lambda: len(site.notes()) >= 10)
+    own_redis.stop()
+    restarted.terminate()
+    own_redis.start()
+    site.worker()
+    site.completes(50)
+    attempts = [attempt for job in site.book.jobs.list() for attempt in job.history]
+    starts = sorted(attempt.started_at for attempt in attempts)
+    assert {job.attempts for job in site.book.jobs.list()} == {1}
+    assert len({attempt.worker for attempt in attempts}) > 1
+    assert min(b - a for a, b in zip(starts, starts[10:], strict=False)) >= timedelta(seconds=1)

@@ -67,12 +67,14 @@ def test_an_idle_worker_beats_and_leaves_its_last_beat(site, beat, command):
 
 
 @only("postgres")
-def test_a_dead_pool_stops_the_beat_and_not_the_worker(site, backend, beat):
+@pytest.mark.parametrize("outage", ["cut", "stall"])
+def test_a_dead_or_silent_database_stops_the_beat_and_not_the_worker(site, backend, beat, outage):
     site.extend(QUICK_BEATS)
+    site.extend("from cuebook.persistence.connections import postgres; postgres.REPLY_TIMEOUT = 3")
     with Proxy(backend.database_url) as proxy:
         site.worker(CUEBOOK_DATABASE_URL=proxy.url)
         beats_again(beat)
-        proxy.cut()
+        getattr(proxy, outage)()
         site.logs("unhealthy")
         beat.unlink()
         time.sleep(1)
@@ -86,7 +88,7 @@ def test_a_dead_pool_stops_the_beat_and_not_the_worker(site, backend, beat):
 @only("postgres")
 def test_one_frozen_child_stops_the_beat_of_all(site, beat):
     site.extend(QUICK_BEATS)
-    site.worker("--processes", "2")
+    site.worker("--processes", "2", command="cuebook")
     site.logs("worker started", 2)
     eventually(lambda: len(list(site.folder.glob("heartbeat.*-*"))) == 2)
     child = int(re.search(r"worker=\S+:(\d+):", site.log())[1])

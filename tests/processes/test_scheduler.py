@@ -1,4 +1,5 @@
 import signal
+import time
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -24,29 +25,31 @@ def scrape(url):
     }
 
 
+HOURLY = """
+from cuebook import Keep
+hourly = book.actor(lambda: note("tick"), every=3600, keep_completed=Keep(count=0))
+"""
+
+
 @only("postgres+redis")
-def test_three_schedulers_fire_each_tick_once_through_a_freeze_and_a_kill(site):
-    site.extend(TICKER)
+def test_three_schedulers_fire_each_tick_once_through_freezes_and_restarts(site):
+    site.extend(HOURLY)
     site.worker()
-    (frozen, _), (killed, _), (last, _) = (site.scheduler() for _ in range(3))
-
-    def more_ticks():
-        wanted = site.book.counts("default")["completed"] + 2
-        eventually(lambda: site.book.counts("default")["completed"] >= wanted, timeout=60)
-
-    more_ticks()
-    frozen.send_signal(signal.SIGSTOP)
-    killed.kill()
-    more_ticks()
-    frozen.send_signal(signal.SIGCONT)
-    more_ticks()
-    for process in frozen, last:
+    running = [site.scheduler()[0] for _ in range(3)]
+    for tick in 1, 2:
+        killed, frozen, other = running
+        killed.kill()
+        frozen.send_signal(signal.SIGSTOP)
+        with site.book.engine.begin() as connection:
+            connection.exec_driver_sql("UPDATE cuebook_schedules SET next_at = next_at - 3600000")
+        running = [frozen, other, site.scheduler()[0]]
+        eventually(lambda tick=tick: len(site.notes()) == tick and not site.book.jobs.list())
+        frozen.send_signal(signal.SIGCONT)
+        time.sleep(1.5)  # for the woken one to look, now that the tick's job is gone
+    for process in running:
         process.terminate()
         assert process.wait(40) == 0
-    # A tick that fired twice would have to share its second with the first, or replace a later one.
-    jobs = site.book.jobs.list(limit=1000)
-    span = jobs[0].created_at.timestamp() // 1 - jobs[-1].created_at.timestamp() // 1
-    assert 6 <= len(jobs) <= span + 2
+    assert (site.notes(), site.book.jobs.list()) == (["tick"] * 2, [])
 
 
 @only("sqlite")
@@ -65,23 +68,48 @@ def test_up_runs_every_role_and_stops_cleanly(site):
     assert up.wait(40) == 0
 
 
+QUICK_REPORTS = """
+from cuebook.worker import reporting
+reporting.PERIOD = 0.3
+"""
+
+
 @only("sqlite", "postgres")
-def test_counters_add_up_over_workers_and_outlast_them_and_their_jobs(site):
-    _, url = site.scheduler()
-    for _ in range(2):
-        site.tasks.record.send_many([site.tasks.record.message(n) for n in range(10)])
-        site.tasks.leak.send("secret")
-        assert scrape(url)["cuebook_jobs", "default", "waiting"] == 11
-        assert scrape(url)["cuebook_oldest_due_seconds", "default"] > 0
-        assert site.run("worker", "--burst").returncode == 0
-    assert site.report("jobs", "remove", "--lane", "default")["changed"] == 22
+def test_metrics_add_up_over_workers_and_outlast_them_and_their_jobs(site):
+    site.extend(QUICK_REPORTS)
+    record, (_, url) = site.tasks.record, site.scheduler()
+    record.send_many(record.message(n, seconds=0.05) for n in range(100))
+    record.send_many(record.message_with_options(args=(n,), delay=10**7) for n in range(10))
+    site.tasks.leak.send_many(site.tasks.leak.message(n) for n in range(10))
+    assert scrape(url)["cuebook_jobs", "default", "waiting"] == 110
+    assert scrape(url)["cuebook_oldest_due_seconds", "default"] > 0
+    workers = [site.worker(LEASE="4") for _ in range(3)]
+    totals = {
+        ("cuebook_attempts_total", "record", "default", "completed"): 100,
+        ("cuebook_attempts_total", "leak", "default", "error"): 10,
+        ("cuebook_attempts_total", "crash", "default", "lost"): 0,
+        ("cuebook_run_seconds_count", "record", "default"): 100,
+        ("cuebook_wait_seconds_bucket", "record", "default", "+Inf"): 100,
+        ("cuebook_jobs", "default", "active"): 0,
+    }
+    so_far = {("cuebook_workers",): 3, ("cuebook_jobs", "default", "delayed"): 10, **totals}
+    eventually(lambda: so_far.items() <= scrape(url).items(), timeout=60)
+    series = scrape(url).keys()
+
+    site.tasks.die_once.send()
+    site.completes(101)
+    for worker in workers:
+        worker.terminate()
+    assert sorted(worker.wait(40) for worker in workers) == [-signal.SIGKILL, 0, 0]
+    for job in site.book.jobs.list(limit=200):
+        site.book.jobs.remove(job.id)
+    with site.book.engine.begin() as connection:  # the dead worker's last beat grows old
+        connection.exec_driver_sql("UPDATE cuebook_workers SET beat_at = beat_at - 30000")
 
     found = scrape(url)
-    assert found["cuebook_attempts_total", "record", "default", "completed"] == 20
-    assert found["cuebook_attempts_total", "leak", "default", "error"] == 2
-    assert found["cuebook_attempts_total", "crash", "default", "lost"] == 0
-    assert found["cuebook_run_seconds_count", "record", "default"] == 20
-    assert found["cuebook_wait_seconds_bucket", "record", "default", "+Inf"] == 20
+    assert (found.keys(), min(found.values())) == (series, 0)
+    assert totals.items() <= found.items()
+    assert found["cuebook_attempts_total", "die_once", "default", "lost"] == 1
     assert found["cuebook_wait_seconds_sum", "record", "default"] > 0
     assert found["cuebook_jobs", "default", "completed"] == found["cuebook_workers",] == 0
 

@@ -20,11 +20,13 @@ def busy_worker(site, *arguments, **options):
 
 
 @only("postgres+redis")
-@both_commands
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize(
+    ("command", "number"),
+    [("cuebook", signal.SIGTERM), ("dramatiq", signal.SIGTERM), (None, signal.SIGINT)],
+)
 def test_a_signal_lets_running_jobs_finish_and_starts_no_more(site, command, number):
     worker, message = busy_worker(site, command=command)
-    eventually(lambda: command == "cuebook" or "booting up" in site.log())
+    eventually(lambda: command != "dramatiq" or "booting up" in site.log())
     worker.send_signal(number)
     site.logs("draining")
     later = site.tasks.record.send("later")
@@ -34,15 +36,16 @@ def test_a_signal_lets_running_jobs_finish_and_starts_no_more(site, command, num
     assert site.book.jobs.get(later.message_id).attempts == 0
 
 
-@only("sqlite", "postgres")
-@both_commands
+@pytest.mark.parametrize(
+    ("backend", "command"), [("postgres", "cuebook"), ("sqlite", "dramatiq")], indirect=["backend"]
+)
 def test_a_hung_job_is_interrupted_and_runs_again_with_no_attempt_spent(site, command):
     worker, message = busy_worker(site, command=command, DRAIN="0.3")
-    eventually(lambda: command == "cuebook" or "booting up" in site.log())
+    eventually(lambda: command != "dramatiq" or "booting up" in site.log())
     worker.terminate()
     assert worker.wait(40) == 0
     site.open_gate("gate-1")
-    assert site.run("worker", "--burst").returncode == 0
+    assert site.worker("--burst").wait(60) == 0
     record = site.book.jobs.get(message.message_id)
     assert (outcomes(record), record.attempts) == (["interrupted", "completed"], 1)
 
@@ -51,7 +54,7 @@ def test_a_hung_job_is_interrupted_and_runs_again_with_no_attempt_spent(site, co
 @both_commands
 def test_a_second_signal_exits_without_draining(site, command):
     worker, message = busy_worker(site, command=command, DRAIN="1000")
-    eventually(lambda: command == "cuebook" or "booting up" in site.log())
+    eventually(lambda: command != "dramatiq" or "booting up" in site.log())
     worker.terminate()
     site.logs("draining")
     worker.terminate()
@@ -60,13 +63,25 @@ def test_a_second_signal_exits_without_draining(site, command):
 
 
 @only("postgres")
-def test_a_frozen_redis_does_not_spoil_the_stop(site):
+@pytest.mark.parametrize(
+    ("fault", "outcome"),
+    [("killed", "completed"), ("frozen", "interrupted"), ("absent", "interrupted")],
+)
+def test_losing_redis_does_not_spoil_the_stop(site, fault, outcome):
     with Redis() as redis:
-        worker, message = busy_worker(site, DRAIN="0.3", CUEBOOK_REDIS_URL=redis.url)
-        os.kill(redis.pid, signal.SIGSTOP)
+        if fault == "absent":
+            redis.stop()
+        drain = "30" if outcome == "completed" else "0.3"
+        worker, message = busy_worker(site, DRAIN=drain, CUEBOOK_REDIS_URL=redis.url)
+        if fault == "frozen":
+            os.kill(redis.pid, signal.SIGSTOP)
         worker.terminate()
+        if fault == "killed":
+            site.logs("draining")
+            redis.stop(signal.SIGKILL)
+            site.open_gate("gate-1")
         assert worker.wait(50) == 0
-    assert outcomes(site.book.jobs.get(message.message_id)) == ["interrupted"]
+    assert outcomes(site.book.jobs.get(message.message_id)) == [outcome]
 
 
 @only("postgres")
@@ -74,7 +89,7 @@ def test_a_frozen_redis_does_not_spoil_the_stop(site):
 def test_a_job_that_a_silent_database_cannot_take_back_exits_non_zero(site, backend, command):
     with Proxy(backend.database_url) as proxy:
         worker, _ = busy_worker(site, command=command, DRAIN="0.3", CUEBOOK_DATABASE_URL=proxy.url)
-        eventually(lambda: command == "cuebook" or "booting up" in site.log())
+        eventually(lambda: command != "dramatiq" or "booting up" in site.log())
         proxy.stall()
         worker.terminate()
         assert worker.wait(60) == 1
@@ -105,7 +120,7 @@ def test_a_failed_disconnect_exits_non_zero(site):
 
 @only("postgres")
 def test_a_dead_child_is_replaced_and_a_signal_to_the_group_counts_once(site):
-    parent = site.worker("--processes", "2")
+    parent = site.worker("--processes", "2", command="cuebook")
     site.logs("worker started", 2)
     os.kill(int(re.search(r"worker=\S+:(\d+):", site.log())[1]), signal.SIGKILL)
     site.logs("worker started", 3)

@@ -1,0 +1,3 @@
+from tests.processes.conftest import site
+
+__all__ = ["site"]
