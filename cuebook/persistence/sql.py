@@ -61,6 +61,9 @@ class Statement:
 
     def __call__(self, connection: sa.Connection, /, **values: object) -> Sequence[Any]:
         dialect = connection.dialect
+        if run := getattr(dialect, "run_statement", None):  # the engine's own pools
+            rows: Sequence[Any] = run(connection, self._text[dialect.name].text, values)
+            return rows
         if dialect.paramstyle != "pyformat" and dialect.name != "sqlite":  # a host's asyncpg
             result = connection.execute(self._text[dialect.name], values)
             return result.all() if result.returns_rows else ()

@@ -36,7 +36,7 @@ class RedisTransport:
     def publish(self, tickets: Sequence[Ticket]) -> None:
         if self.is_up():
             try:
-                return self.queue.add(tickets)
+                return self.queue.add_without_waiting(tickets)
             except RedisError as error:
                 self.fall_back(error)
         return self.fallback.publish(tickets)

@@ -2,7 +2,7 @@
 
 import ssl
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import redis
@@ -12,6 +12,7 @@ from redis.retry import Retry
 
 from cuebook.model.errors import ConfigurationError
 from cuebook.model.jobs import Ticket
+from cuebook.transport.redis_line import Line
 
 LONGEST_BLOCK = 0.5
 _TIMEOUT = 0.5
@@ -28,17 +29,25 @@ class RedisQueue:
         self._namespace = namespace
         self._client = _client(url, _TIMEOUT)
         self._blocking = _client(url, LONGEST_BLOCK + 2 * _TIMEOUT)
+        self._line = Line(self._client.connection_pool)
 
     def add(self, tickets: Sequence[Ticket]) -> None:
+        for command in self._additions(tickets):
+            self._client.execute_command(*command)  # type: ignore[no-untyped-call]
+
+    def add_without_waiting(self, tickets: Sequence[Ticket]) -> None:
+        for command in self._additions(tickets):
+            self._line.send(*command)
+
+    def _additions(self, tickets: Sequence[Ticket]) -> Iterator[tuple[bytes | str, ...]]:
         for start in range(0, len(tickets), _PUBLISH_CHUNK):
-            members: dict[str, dict[bytes, int]] = defaultdict(dict)
+            members: dict[str, list[bytes]] = defaultdict(list)
             for priority, run_at, number, lane, _ in tickets[start : start + _PUBLISH_CHUNK]:
+                score = priority * _TIME_SPAN + min(run_at, _TIME_SPAN - 1)
                 # Equal scores sort by member, so the padding keeps them in send order.
-                members[lane][b"%015d" % number] = priority * _TIME_SPAN + min(
-                    run_at, _TIME_SPAN - 1
-                )
-            for lane, scores in members.items():
-                self._client.zadd(self._key(lane), scores)
+                members[lane] += b"%d" % score, b"%015d" % number
+            for lane, pairs in members.items():
+                yield "ZADD", self._key(lane), *pairs
 
     def pop(self, lane: str, count: int) -> list[Ticket]:
         return _tickets(lane, self._client.zpopmin(self._key(lane), count))
@@ -55,6 +64,7 @@ class RedisQueue:
         self._client.set(f"{self._namespace}:probe", 1, px=1000)
 
     def close(self) -> None:
+        self._line.close()
         self._client.connection_pool.disconnect()
         self._blocking.connection_pool.disconnect()
 

@@ -7,7 +7,11 @@ from typing import Any
 import psycopg
 import sqlalchemy as sa
 from psycopg.abc import RV, PQGen
+from psycopg.pq import TransactionStatus
+from psycopg.abc import RV, PQGen
 from sqlalchemy import event
+
+from cuebook.persistence.connections.wire import Wire
 
 # The second limit frees the rows of a worker that froze inside a transaction.
 BEGIN = (
@@ -25,7 +29,7 @@ _DEFAULTS = {
 }
 
 
-class _ImpatientConnection(psycopg.Connection[Any]):
+class _ImpatientConnection(Wire):
     """Gives up on a server that keeps the socket open and says nothing."""
 
     def wait(self, gen: PQGen[RV], interval: float = 0.1, timeout: float | None = None) -> RV:
@@ -49,13 +53,15 @@ def create_engine(url: sa.URL, *, for_host: bool, **pool: Any) -> sa.Engine:
     )
     if not for_host:
         event.listen(engine, "do_connect", _connect_impatiently)
+        vars(engine.dialect)["run_statement"] = run_on_wire  # see `Statement`
     return engine
 
 
 def _connect_impatiently(
     dialect: object, record: object, args: list[Any], kwargs: dict[str, Any]
-) -> _ImpatientConnection:
-    connection = _ImpatientConnection.connect(*args, **kwargs, autocommit=True)
+) -> Wire:
+    kwargs = {**kwargs, "client_encoding": "utf8", "autocommit": True}
+    connection = _ImpatientConnection.connect(*args, **kwargs)
     # Preparing halves the server's work, but needs a session of our own. A pooler gives itself
     # away by greeting the client with a process ID that it made up.
     if connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,):
@@ -63,6 +69,22 @@ def _connect_impatiently(
         connection.execute("SET enable_seqscan = off; SET jit = off")
         connection.prepare_threshold = 2
     return connection
+
+
+def run_on_wire(connection: sa.Connection, statement: str, values: dict[str, object]) -> Any:
+    """Fails as SQLAlchemy would. The connection's driver connection must be a `Wire`."""
+    wire: Any = connection.connection.driver_connection
+    try:
+        return wire.run(statement, values)
+    except psycopg.Error as error:
+        if lost := wire.closed or wire.pgconn.transaction_status == TransactionStatus.ACTIVE:
+            connection.invalidate()
+        raise sa.exc.DBAPIError.instance(
+            statement, None, error, psycopg.Error, connection_invalidated=lost
+        ) from error
+    except BaseException:  # an interrupt leaves the reply unread
+        connection.invalidate()
+        raise
 
 
 def identity(connection: sa.Connection) -> tuple[object, ...]:

@@ -1,0 +1,73 @@
+"""Runs the engine's hand-written statements straight on libpq.
+
+They carry only text, whole numbers and flags, and a worker makes thousands a second. SQLAlchemy's
+and psycopg's general machinery costs several times as much CPU as the round trip itself.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property
+from typing import Any
+
+import psycopg
+from psycopg.abc import RV, PQGen
+from psycopg.generators import execute
+from psycopg.pq import ExecStatus
+from psycopg.pq.abc import PGresult
+
+_PARAMETER = re.compile(r":(\w+)")
+_DONE = (ExecStatus.TUPLES_OK, ExecStatus.COMMAND_OK)
+_BY_TYPE: dict[int, Callable[[bytes], object]] = {16: b"t".__eq__, 20: int, 21: int, 23: int}
+
+
+class Wire(psycopg.Connection[Any]):
+    def run(self, statement: str, values: Mapping[str, object]) -> list[tuple[Any, ...]]:
+        text, names = _numbered(statement)
+        arguments = [_to_text(values[name]) for name in names]
+        if self.prepare_threshold is None:
+            self.pgconn.send_query_params(text, arguments)
+        else:
+            self.pgconn.send_query_prepared(self._names.get(text) or self._prepare(text), arguments)
+        result = self._result()
+        get, rows = result.get_value, range(result.ntuples)
+        columns = []
+        for column in range(result.nfields if rows else 0):
+            read: Any = _BY_TYPE.get(result.ftype(column), bytes.decode)
+            columns.append([None if (v := get(row, column)) is None else read(v) for row in rows])
+        return list(zip(*columns, strict=True))
+
+    @cached_property
+    def _names(self) -> dict[bytes, bytes]:
+        return {}
+
+    def _prepare(self, text: bytes) -> bytes:
+        name = b"cuebook_%d" % len(self._names)
+        self.pgconn.send_prepare(name, text)
+        self._result()
+        return self._names.setdefault(text, name)
+
+    def _deallocate(self, name: bytes | None) -> PQGen[None]:
+        """After a rollback psycopg drops every prepared statement, ours included."""
+        if name is None:
+            self._names.clear()
+        return super()._deallocate(name)
+
+    def _result(self) -> PGresult:
+        result = self.wait(execute(self.pgconn))[0]
+        if result.status not in _DONE:
+            raise psycopg.errors.error_from_result(result)
+        return result
+
+
+@cache
+def _numbered(statement: str) -> tuple[bytes, list[str]]:
+    names = list(dict.fromkeys(_PARAMETER.findall(statement)))
+    return _PARAMETER.sub(lambda found: f"${names.index(found[1]) + 1}", statement).encode(), names
+
+
+def _to_text(value: object) -> bytes | None:
+    if value is None:
+        return None
+    if "\0" in (text := str(value)):  # libpq would cut the text there
+        raise psycopg.DataError("PostgreSQL cannot store a NUL")
+    return text.encode()
