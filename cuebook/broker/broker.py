@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, Protocol
 
 import dramatiq
@@ -21,9 +22,9 @@ from cuebook.compat.results import LedgerResults
 from cuebook.compat.sequels import Sequels
 from cuebook.compat.stock import Stock
 from cuebook.middleware.signatures import is_async
-from cuebook.model.catalog import rule_overrides
+from cuebook.model.catalog import StockRules, rule_overrides
 from cuebook.model.checks import label
-from cuebook.model.errors import ConfigurationError, WrongState
+from cuebook.model.errors import ConfigurationError, InvalidInput, WrongState
 from cuebook.model.jobs import MAX_NAME_LENGTH
 from cuebook.model.schedules import SCHEDULE_OPTIONS, schedule_of
 from cuebook.persistence import lanes, sending
@@ -45,7 +46,7 @@ class LedgerBroker(HookedBroker):
         self.book = book
         self.intake = Intake(self, ledger.catalog)
         self._results = LedgerResults(ledger.database)
-        self.stock = Stock(Sequels(self, self._results, self.intake.sequel))
+        self.stock = Stock(Sequels(self, self._results, partial(self.intake.job, exact=False)))
         super().__init__()  # an error tracker may have patched it to add middleware
         self.actor_options |= SCHEDULE_OPTIONS
         super().add_middleware(Groups(ledger.database))
@@ -101,6 +102,8 @@ class LedgerBroker(HookedBroker):
     ) -> list[Message]:
         prepared = [self.intake.prepare(message, session, delay) for message in messages]
         new = [self.intake.job(message, delay) for message in prepared]
+        if groups and len({job.id for job in new}) < len(new):
+            raise InvalidInput("a message is in the group twice, and would run only once")
         earlier = sending.send(self.ledger, new, session, groups) if new else {}
         sent = []
         for message in prepared:
@@ -145,6 +148,6 @@ class LedgerBroker(HookedBroker):
     def _has(self, kind: type) -> bool:
         return any(isinstance(middleware, kind) for middleware in self.middleware)
 
-    def _rules(self, actor: dramatiq.Actor[..., Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        overrides, fallbacks = self.stock.declare(actor, plain=not isinstance(actor, JobActor))
-        return overrides | rule_overrides(actor.options), fallbacks
+    def _rules(self, actor: dramatiq.Actor[..., Any]) -> tuple[dict[str, Any], StockRules]:
+        plain = not isinstance(actor, JobActor)
+        return rule_overrides(actor.options), self.stock.declare(actor, plain=plain)

@@ -1,16 +1,19 @@
 """A worker's small periodic duties towards jobs."""
 
 import logging
+import time
 from typing import TYPE_CHECKING
 
 from cuebook.logs import log
-from cuebook.persistence import claims, expiry
+from cuebook.persistence import claims, expiry, partitions
 
 if TYPE_CHECKING:
     from cuebook.broker.shift import Shift
 
 EXPIRY_PERIOD = 1.0
 PROGRESS_PERIOD = 0.5
+LOOSE_PERIOD = 1.0
+_REST_AFTER_SCAN = 50  # times as long as it took
 
 
 def expire_jobs(shift: "Shift") -> None:
@@ -19,6 +22,14 @@ def expire_jobs(shift: "Shift") -> None:
         for job in expired:
             fields = {"job": job.id, "lane": job.lane, "actor": job.actor, "state": job.state}
             log(logging.WARNING, "job expired", **fields)
+
+
+def index_loose_jobs(shift: "Shift") -> None:
+    began = time.monotonic()
+    for lane in shift.lanes:
+        if lane.flow is not None:
+            partitions.index_loose_jobs(shift.pool, lane.name)
+    shift.halted.wait((time.monotonic() - began) * _REST_AFTER_SCAN)
 
 
 def save_progress(shift: "Shift") -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from typing import Any
+from uuid import uuid4
 
 import dramatiq
 
@@ -9,6 +10,7 @@ from cuebook.broker.actor import JobActor
 from cuebook.broker.options import check_option_names, new_job
 from cuebook.compat import options as stock
 from cuebook.compat.nesting import nest
+from cuebook.job.job import running
 from cuebook.middleware.signatures import mismatch
 from cuebook.model.catalog import Catalog
 from cuebook.model.errors import InvalidInput
@@ -30,6 +32,9 @@ class Intake:
         is_proxy = isinstance(message, dramatiq.MessageProxy)
         # Hooks write to the options, so they are a copy.
         message = replace(message.copy() if is_proxy else message, options=options)
+        if (job := running.get()) is not None and job.id == message.message_id:
+            # How Dramatiq's middleware defers a message. The new job does any retrying.
+            message, job._attempt.handed_on = message.copy(message_id=str(uuid4())), True
         if options and not is_proxy:
             self._check_options(message)
             try:
@@ -40,7 +45,7 @@ class Intake:
         self._check_arguments(message)
         return message
 
-    def job(self, message: Message, delay: int | None = None, *, exact: bool = True) -> NewJob:
+    def job(self, message: Message, delay: float | None = None, *, exact: bool = True) -> NewJob:
         actor = self._broker.actors.get(message.actor_name)
         if actor is None:
             priority = DEFAULT_PRIORITY
@@ -49,12 +54,9 @@ class Intake:
         else:  # Dramatiq's scale has no bounds, and its default is 0.
             priority = min(max(actor.priority + DEFAULT_PRIORITY, 0), MAX_PRIORITY)
         exact &= isinstance(actor, JobActor)
+        if not exact and isinstance(late := delay or message.options.get("delay"), int | float):
+            delay = max(late, 0)  # Dramatiq runs it at once
         return new_job(message, delay, priority, self._catalog, exact=exact)
-
-    def sequel(self, message: Message) -> NewJob:
-        """Its arguments are not checked: if they do not fit, it waits for code that takes them."""
-        self._broker.emit_before("enqueue", message, message.options.get("delay"))
-        return self.job(message, exact=False)
 
     def _check_options(self, message: Message) -> None:
         ours = isinstance(self._broker.actors.get(message.actor_name), JobActor)

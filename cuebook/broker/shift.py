@@ -66,6 +66,7 @@ class Shift:
             Ticker("reap", leases.period, leases.reap),
             Ticker("controls", lambda: controls.PERIOD, self.controls.refresh),
             Ticker("expire", lambda: chores.EXPIRY_PERIOD, partial(chores.expire_jobs, self)),
+            Ticker("loose", lambda: chores.LOOSE_PERIOD, partial(chores.index_loose_jobs, self)),
             Ticker("progress", lambda: chores.PROGRESS_PERIOD, partial(chores.save_progress, self)),
         ]
 

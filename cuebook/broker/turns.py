@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from cuebook.model.flow import Candidate, Flow, admit, in_turn
+from cuebook.model.flow import Candidate, Flow, admit, in_turn, room_in
 from cuebook.model.jobs import Claim, Ticket
 from cuebook.persistence import partitions
 from cuebook.persistence.flow import read_candidates, read_usage
@@ -17,7 +17,7 @@ from cuebook.persistence.head import read_head
 
 _HEAD = 64
 _PAGE = 64  # partitions
-_PAGES_AT_ONCE = 32  # when they have nothing due
+_PAGES_AT_ONCE = 32  # when none of them has a job that can start
 _FROM_EACH = 8
 _REMEMBERED = 10_000
 
@@ -38,7 +38,7 @@ class Turns:
         found = set(read_candidates(connection, head, actors))
         if len(head) == _HEAD:
             found.update(self._next_page(connection, actors))
-        usage = read_usage(connection, self._lane, self._flow, found)
+        usage = read_usage(connection, self._lane, self._flow, (job.partition for job in found))
         jobs = admit(self._flow, usage, in_turn(found, usage.running, self._served))[:limit]
         self._offered = {job.number: job.partition for job in jobs}
         return [Ticket(job.priority, job.run_at, job.number, self._lane) for job in jobs]
@@ -58,10 +58,14 @@ class Turns:
         for _ in range(_PAGES_AT_ONCE):
             names = partitions.after(connection, lane, self._cursor, _PAGE)
             self._cursor = names[-1] if len(names) == _PAGE else ""
+            usage = read_usage(connection, lane, self._flow, names)
             if self._flow.ordered:
-                numbers = partitions.oldest_unfinished(connection, lane, names)
+                numbers = list(usage.next_in_order)
             else:
-                numbers = partitions.due(connection, lane, names, actors, _FROM_EACH)
-            if (found := read_candidates(connection, numbers, actors)) or not self._cursor:
+                free = [name for name in names if room_in(self._flow, usage, name) > 0]
+                numbers = partitions.due(connection, lane, free, actors, _FROM_EACH)
+            due = read_candidates(connection, numbers, actors)
+            found = [job for job in due if room_in(self._flow, usage, job.partition) > 0]
+            if found or not self._cursor:
                 break
         return found + (read_candidates(connection, loose, actors) if loose else [])

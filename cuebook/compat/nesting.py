@@ -19,13 +19,21 @@ Check = Callable[[Message[Any], str | None], object]
 def nest(message: Message[Any], check: Check) -> Message[Any]:
     """Checks the messages inside, now and not when their turn comes, and makes them storable."""
     options = dict(message.options)
-    if options.get("group_completion_uuid") and options.get("key") is not None:
+    if options.get("key") is not None and group_member(message.asdict()):
         raise InvalidInput("a job of a group with a callback cannot have a key: it might not run")
     if step := options.get("pipe_target"):
         options["pipe_target"] = _inner(step, check, message.actor_name)
     if callbacks := options.get("group_completion_callbacks"):
         options["group_completion_callbacks"] = [_inner(each, check, None) for each in callbacks]
     return replace(message, options=options)
+
+
+def group_member(step: dict[str, Any]) -> tuple[str, str] | None:
+    """Its group, if that has a callback, and the ID of the step whose completion counts there."""
+    while following := step["options"].get("pipe_target"):
+        step = following
+    group = step["options"].get("group_completion_uuid")
+    return (group, step["message_id"]) if group else None
 
 
 def unnest(fields: dict[str, Any]) -> Message[Any]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dramatiq.common import compute_backoff
@@ -10,6 +10,7 @@ from dramatiq.middleware.retries import DEFAULT_MAX_BACKOFF, DEFAULT_MIN_BACKOFF
 
 from cuebook.model.checks import MAX_COUNT, MAX_SECONDS, whole_number
 from cuebook.model.errors import CuebookError
+from cuebook.model.lanes import Rules
 from cuebook.model.policies import Retry
 
 RETRY_OPTIONS = frozenset({"max_retries", "min_backoff", "max_backoff", "retry_when"})
@@ -25,7 +26,8 @@ DEFAULTS = {
     "max_backoff": DEFAULT_MAX_BACKOFF,
     "time_limit": 600_000,
 }
-_MILLISECONDS = ("min_backoff", "max_backoff", "time_limit", "max_age", "result_ttl")
+_BACKOFF = ("min_backoff", "max_backoff")
+_MILLISECONDS = (*_BACKOFF, "time_limit", "max_age", "result_ttl")
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,23 @@ def check(options: Mapping[str, Any], error: type[CuebookError]) -> None:
         raise error("retry_when must be a function of (retries, exception)")
 
 
-def retry_of(options: Mapping[str, Any]) -> Retry:
-    retries = math.inf if options["max_retries"] is None else options["max_retries"]
-    backoff = {name: min(options[name], DEFAULT_MAX_BACKOFF) for name in _MILLISECONDS[:2]}
-    return StockRetry(int(min(retries + 1, MAX_COUNT)), **backoff)
+def adjusted(options: Mapping[str, Any], rules: Rules) -> Rules:
+    """Only what the options name is changed."""
+    retry, deadline = rules.retry, rules.deadline
+    if backoff := {n: min(options[n], DEFAULT_MAX_BACKOFF) for n in _BACKOFF if n in options}:
+        if not isinstance(retry, StockRetry):
+            retry = StockRetry(retry.attempts, max_starts=retry.max_starts)
+        retry = replace(retry, **backoff)
+    if "max_retries" in options:
+        retries = math.inf if options["max_retries"] is None else options["max_retries"]
+        retry = retry.with_attempts(int(min(retries + 1, MAX_COUNT)))
+    if options.get("time_limit"):
+        deadline = to_seconds(options["time_limit"])
+    return replace(rules, retry=retry, deadline=deadline)
+
+
+def max_retries(retry: Retry) -> int | None:
+    return None if retry.attempts == MAX_COUNT else retry.attempts - 1
 
 
 def to_seconds(milliseconds: float) -> float:

@@ -16,13 +16,12 @@ from cuebook.model.endings import Ending, Sequel, describe
 from cuebook.model.jobs import NewJob
 
 Options = dict[str, Any]
+JobOf = Callable[[Message[Any]], NewJob]
 
 
 class Sequels:
-    def __init__(
-        self, broker: Broker, results: LedgerResults, make: Callable[[Message[Any]], NewJob]
-    ) -> None:
-        self._broker, self._results, self._make = broker, results, make
+    def __init__(self, broker: Broker, results: LedgerResults, job_of: JobOf) -> None:
+        self._broker, self._results, self._job_of = broker, results, job_of
 
     def of_success(
         self, message: Message[Any], options: Options, ending: Ending, result: object
@@ -38,25 +37,27 @@ class Sequels:
         group = options.get("group_completion_uuid")
         if not (jobs or stored or group):
             return ending
-        last = [self._make(unnest(each)) for each in options.get("group_completion_callbacks", ())]
+        # With no hook, since only the ledger will know whether this member is the last.
+        callbacks = options.get("group_completion_callbacks", ())
+        last = [self._job_of(unnest(each)) for each in callbacks]
         return replace(ending, sequel=Sequel(stored, jobs, group=group, if_last_of_group=last))
 
     def of_failure(
         self,
         message: Message[Any],
         options: Options,
-        attempt: int,
         ending: Ending,
         error: BaseException,
+        counts: Options,
+        exhausted: bool,
     ) -> Ending:
         if not ending.final:
-            message = message.copy(options={"retries": attempt, "traceback": ending.traceback})
+            past = {"retries": counts["retries"] + 1, "traceback": ending.traceback}
+            message = message.copy(options=past)
         kind, _, text = describe(error).partition(": ")
         jobs = self._callback(options.get("on_failure"), message, {"type": kind, "message": text})
-        counts = {"retries": attempt - 1, "max_retries": options.get("max_retries", attempt - 1)}
-        exhausted = None if ending.final else options.get("on_retry_exhausted")
-        sequel = Sequel(jobs=jobs, if_failed=self._callback(exhausted, message, counts))
-        return replace(ending, sequel=sequel)
+        last = self._callback(exhausted and options.get("on_retry_exhausted"), message, counts)
+        return replace(ending, sequel=Sequel(jobs=jobs, if_failed=last))
 
     def _callback(self, target: Any, message: Message[Any], news: object) -> list[NewJob]:
         if not target:
@@ -66,3 +67,8 @@ class Sequels:
             return [self._make(actor.message(*args))]
         # It waits, visibly, for a worker that has the actor.
         return [self._make(Message(message.queue_name, name, args, {}, {}))]
+
+    def _make(self, message: Message[Any]) -> NewJob:
+        """Its arguments are not checked: if they do not fit, it waits for code that takes them."""
+        self._broker.emit_before("enqueue", message, message.options.get("delay"))
+        return self._job_of(message)

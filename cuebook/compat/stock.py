@@ -1,7 +1,6 @@
 """Applies Dramatiq's options: the message's, else the actor's, else its middleware's defaults."""
 
 import logging
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,11 +13,12 @@ from cuebook.compat import options as stock
 from cuebook.compat.failures import judge
 from cuebook.compat.sequels import Sequels
 from cuebook.logs import error_fields, log
+from cuebook.model.catalog import StockRules
 from cuebook.model.endings import Ending
 from cuebook.model.errors import ConfigurationError
 from cuebook.model.lanes import Rules
 from cuebook.model.locked_job import LockedJob
-from cuebook.model.policies import Keep, Retry
+from cuebook.model.policies import Keep
 from cuebook.model.states import Outcome
 from cuebook.persistence.payloads import decode_message
 
@@ -39,18 +39,15 @@ class Stock(Middleware):
     def actor_options(self) -> set[str]:
         return set(stock.OPTIONS)
 
-    def declare(self, actor: Actor[..., Any], *, plain: bool) -> tuple[Options, Options]:
-        """The rules that its options set, and those that it has unless its lane sets them."""
+    def declare(self, actor: Actor[..., Any], *, plain: bool) -> StockRules:
         given = stock.among(actor.options)
         stock.check(given, ConfigurationError)
-        overrides = self._rules_from(given, given)
-        if both := sorted(name for name in overrides if actor.options.get(name) is not None):
-            raise ConfigurationError(f"give {both[0]}= or Dramatiq's options for it, not both")
-        fallbacks = self._rules_from(self.defaults, self.defaults) if plain else {}
+        usual = stock.adjusted(self.defaults, Rules())
+        defaults: Options = {"retry": usual.retry, "deadline": usual.deadline} if plain else {}
         if (ttl := given.get("result_ttl", 0)) > _A_DAY_MS:
-            fallbacks["keep_completed"] = Keep(age=stock.to_seconds(ttl))
+            defaults["keep_completed"] = Keep(age=stock.to_seconds(ttl))
         self._of_actor[actor.actor_name] = (self.defaults if plain else {}) | self.for_all | given
-        return overrides, fallbacks
+        return StockRules(defaults, partial(stock.adjusted, given))
 
     def before_process_message(self, broker: Broker, message: Any) -> None:
         if not (message.options or self._of_actor[message.actor_name]):
@@ -66,7 +63,7 @@ class Stock(Middleware):
         message.options.pop("retries", None)
         if attempt.claim.attempt > 1:
             message.options["retries"] = attempt.claim.attempt - 1
-        attempt.amend = partial(self._amend, message, options, attempt.claim.attempt, attempt.rules)
+        attempt.amend = partial(self._amend, message, attempt.claim.attempt, attempt.rules)
         attempt.set_deadline(attempt.started_at + attempt.rules.deadline, attempt.deadline_of)
         expected = {TimeLimitExceeded: "time_limit", Shutdown: "notify_shutdown"}
         attempt.interrupts = frozenset(kind for kind, name in expected.items() if options.get(name))
@@ -80,39 +77,34 @@ class Stock(Middleware):
     def amend_lost(self, job: LockedJob, payload: str, ending: Ending, rules: Rules) -> Ending:
         try:
             message = decode_message(job.id, job.lane, job.actor, payload)
-            options, rules = self._resolve(message, rules)
-            return self._amend(message, options, job.attempts, rules, ending, None)
+            return self._amend(message, job.attempts, rules, ending, None)
         except Exception as error:
             log(logging.ERROR, "a sequel failed", job=job.id, **error_fields(error))
             return ending
 
     def _resolve(self, message: dramatiq.Message[Any], rules: Rules) -> tuple[Options, Rules]:
         of_actor, given = self._of_actor[message.actor_name], stock.among(message.options)
-        if not given:
-            return of_actor, rules
-        options = of_actor | given
-        return options, replace(rules, **self._rules_from(given, options))
-
-    def _rules_from(self, given: Options, options: Options) -> Options:
-        rules: dict[str, Retry | float] = {}
-        if not stock.RETRY_OPTIONS.isdisjoint(given):
-            rules["retry"] = stock.retry_of(self.defaults | options)
-        if given.get("time_limit"):
-            rules["deadline"] = stock.to_seconds(given["time_limit"])
-        return rules
+        return (of_actor | given, stock.adjusted(given, rules)) if given else (of_actor, rules)
 
     def _amend(
-        self, message: Any, options: Options, attempt: int, rules: Rules, ending: Ending, value: Any
+        self, message: Any, attempt: int, rules: Rules, ending: Ending, value: Any
     ) -> Ending:
+        options, rules = self._resolve(message, rules)  # the actor may have changed them
         if ending.outcome is Outcome.COMPLETED:
             return self._sequels.of_success(message, options, ending, value)
         failed = ending.outcome in (Outcome.ERROR, Outcome.TIMEOUT, Outcome.LOST)
         if not failed or (ending.final and value is None):  # a middleware rejected it
             return ending
         ending, error = judge(ending, value, options, attempt, rules.retry)
-        if isinstance(message, dramatiq.MessageProxy) and ending.retry:
-            message.failed |= ending.final or attempt >= ending.retry.attempts
-        return self._sequels.of_failure(message, options, attempt, ending, error)
+        spent = not ending.final and attempt >= (ending.retry or rules.retry).attempts
+        if isinstance(message, dramatiq.MessageProxy):
+            message.failed |= ending.final or spent
+        counts = {"retries": attempt - 1, "max_retries": stock.max_retries(rules.retry)}
+        try:
+            return self._sequels.of_failure(message, options, ending, error, counts, spent)
+        except Exception as broken:
+            log(logging.ERROR, "a sequel failed", job=message.message_id, **error_fields(broken))
+            return ending
 
 
 def _age(message: dramatiq.Message[Any]) -> int:

@@ -76,6 +76,7 @@ class Attempt:
         self.thread: threading.Thread | None = None
         self.ending: Ending | None = None
         self.is_settled = False
+        self.handed_on = False  # its message was enqueued again, as another job
         self.amend: Callable[[Ending, object], Ending] | None = None
         self.interrupts: frozenset[type[Interrupt]] = frozenset()  # those that the actor expects
         self.progress: Progress | None = None
@@ -152,8 +153,9 @@ class Attempt:
             return self.in_full(ending, value)
         except Exception as error:
             log(logging.ERROR, "a sequel failed", job=self.claim.id, **error_fields(error))
-            completed = ending.outcome is Outcome.COMPLETED
-            return Ending.of(Outcome.ERROR, error, final=True) if completed else ending
+            if ending.outcome is not Outcome.COMPLETED:
+                return ending
+            return self._in_full_or_failed(Ending.of(Outcome.ERROR, error, final=True), error)
 
     def interrupt(self, kind: type[Interrupt]) -> bool:
         """Raise it in the actor's thread, once, if the actor expects it."""

@@ -8,6 +8,7 @@ from inspect import iscoroutinefunction
 from typing import Literal, TypeVar, cast
 
 import sqlalchemy as sa
+from dramatiq.middleware import Shutdown
 
 from cuebook.job.attempt import Attempt
 from cuebook.job.effects import EffectRequest, perform
@@ -129,6 +130,8 @@ class Job:
             return cast(T, perform(self._attempt, self._journal, effect))
         finally:
             self._attempt.interrupts = interrupts
+            if interrupts and self.worker_stopping:
+                self._attempt.interrupt(Shutdown)
 
     def dismiss(self, name: str) -> None:
         """Take over an unknown effect, so that it no longer holds the job. It stays unknown."""

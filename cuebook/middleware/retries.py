@@ -15,6 +15,7 @@ from cuebook.model.errors import Cancelled, InvalidInput, NotSent, OutcomeUnknow
 from cuebook.model.snooze import Snooze, TooEarly
 from cuebook.model.states import Outcome
 
+_LEAST_REST = 0.1  # nothing else bounds how often such a job runs
 _REJECTED = Ending(Outcome.ERROR, "a middleware rejected the message", final=True)
 
 
@@ -55,7 +56,7 @@ def _ending_for(error: BaseException, message: ClaimedMessage) -> Ending:
             delay = seconds("Snooze", error.seconds, error=InvalidInput)
             return Ending(Outcome.SNOOZED, delay=delay)
         if isinstance(error, NotSent) and error.retry_after is not None:
-            delay = seconds("retry_after", error.retry_after, error=InvalidInput)
+            delay = max(seconds("retry_after", error.retry_after, error=InvalidInput), _LEAST_REST)
             why = describe(error)
             return Ending(Outcome.SNOOZED, why, delay=delay, started=False, slows_lane=True)
     except InvalidInput as invalid:
@@ -71,7 +72,8 @@ def _ending_for(error: BaseException, message: ClaimedMessage) -> Ending:
         ending = Ending.of(Outcome.HELD, error, final=not message.journal.is_blocked)
         cause = f", after {describe(error.__cause__)}" if error.__cause__ else ""
         return replace(ending, error=f"{ending.error}{cause}")
-    ending = Ending.of(Outcome.ERROR, error, final=isinstance(error, Permanent) or message.failed)
+    final = isinstance(error, Permanent) or message.failed or message.attempt.handed_on
+    ending = Ending.of(Outcome.ERROR, error, final=final)
     if isinstance(error, Retry) and isinstance(error.delay, int | float):
         return replace(ending, delay=min(max(0, error.delay / 1000), MAX_SECONDS))
     return ending

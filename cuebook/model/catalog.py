@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from cuebook.model.checks import seconds
 from cuebook.model.errors import ConfigurationError
@@ -21,6 +21,16 @@ def rule_overrides(options: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
+class StockRules(NamedTuple):
+    """What Dramatiq's options make of an actor's rules. Its `defaults` yield to the lane's."""
+
+    defaults: Mapping[str, Any]
+    adjust: Callable[[Rules], Rules]
+
+
+_NO_STOCK_RULES = StockRules({}, lambda rules: rules)
+
+
 class Catalog:
     """Lanes and actors may be declared in either order. `tune` applies the environment."""
 
@@ -32,7 +42,7 @@ class Catalog:
         self._tune = tune
         self._declared: dict[str, Lane] = {}
         self._overrides: dict[str, dict[str, Any]] = {}
-        self._fallbacks: dict[str, Mapping[str, Any]] = {}
+        self._stock: dict[str, StockRules] = {}
         self._rules: dict[tuple[str, str], Rules] = {}
 
     def declare_lane(self, lane: Lane) -> None:
@@ -46,11 +56,9 @@ class Catalog:
         self.lanes[name] = self.lane(name)
 
     def declare_actor(
-        self, name: str, overrides: dict[str, Any], fallbacks: Mapping[str, Any] = {}
+        self, name: str, overrides: dict[str, Any], stock: StockRules = _NO_STOCK_RULES
     ) -> None:
-        """`fallbacks` replace the defaults, but not what its lane sets."""
-        self._fallbacks[name] = fallbacks
-        self._overrides[name] = overrides
+        self._stock[name], self._overrides[name] = stock, overrides
         self.actors = tuple(self._overrides)
         self._rules.clear()
 
@@ -63,8 +71,8 @@ class Catalog:
     def rules(self, lane: str, actor: str) -> Rules:
         rules = self._rules.get((lane, actor))
         if rules is None:
-            of_lane, fallbacks = self.lane(lane), self._fallbacks.get(actor, {})
-            unset = {name: rule for name, rule in fallbacks.items() if name not in of_lane.sets}
-            rules = replace(of_lane.rules, **unset | self._overrides.get(actor, {}))
+            of_lane, stock = self.lane(lane), self._stock.get(actor, _NO_STOCK_RULES)
+            unset = {name: stock.defaults[name] for name in stock.defaults.keys() - of_lane.sets}
+            rules = stock.adjust(replace(of_lane.rules, **unset | self._overrides.get(actor, {})))
             self._rules[lane, actor] = rules
         return rules

@@ -1,5 +1,6 @@
 """Limits over all workers: on a lane as a whole, and on each of its partitions."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
@@ -46,19 +47,23 @@ class Usage:
     next_in_order: Set[int]  # the oldest unfinished job of each partition, on an ordered lane
 
 
+def room_in(flow: Flow, usage: Usage, partition: str) -> float:
+    room = math.inf
+    if partition and (at_once := 1 if flow.ordered else flow.partition_concurrency):
+        room = at_once - usage.running[partition]
+    if partition and flow.partition_rate:
+        room = min(room, flow.partition_rate.limit - usage.claimed[partition])
+    return room
+
+
 def admit(flow: Flow, usage: Usage, candidates: Iterable[Candidate]) -> list[Candidate]:
     """Those that can all start now without passing a limit. Earlier ones are preferred."""
-    at_once = 1 if flow.ordered else flow.partition_concurrency
     taken: Counter[str] = Counter()
     admitted = []
     for job in candidates:
-        name, rate = job.partition, flow.partition_rate
-        if not name or not (
-            (flow.ordered and job.number not in usage.next_in_order)
-            or (at_once and usage.running[name] + taken[name] >= at_once)
-            or (rate and usage.claimed[name] + taken[name] >= rate.limit)
-        ):
-            taken[name] += 1
+        waits = flow.ordered and job.partition and job.number not in usage.next_in_order
+        if not waits and taken[job.partition] < room_in(flow, usage, job.partition):
+            taken[job.partition] += 1
             admitted.append(job)
     if flow.global_concurrency is None:
         return admitted

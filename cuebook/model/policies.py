@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from cuebook.model.checks import Duration, seconds, whole_number
+from cuebook.model.checks import MAX_COUNT, Duration, seconds, whole_number
 from cuebook.model.errors import ConfigurationError
 
 _LONGEST_BACKOFF = 7 * 86400.0
@@ -52,7 +52,7 @@ class Retry:
         """Another budget, with the same room for starts that spend no attempt."""
         if self.max_starts is None:
             return replace(self, attempts=attempts)
-        starts = max(self.max_starts + attempts - self.attempts, attempts)
+        starts = min(max(self.max_starts + attempts - self.attempts, attempts), MAX_COUNT)
         return replace(self, attempts=attempts, max_starts=starts)
 
     def allows_start_after(self, starts: int) -> bool:

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
 
 import dramatiq
 from dramatiq.common import q_name
 
 from cuebook.broker.broker import LedgerBroker
+from cuebook.compat.nesting import group_member
 from cuebook.compat.stock_redis import Found
 from cuebook.model.checks import storable
 from cuebook.model.errors import InvalidInput
@@ -32,13 +32,14 @@ class Cutover:
 
 def import_messages(broker: LedgerBroker, found: Iterable[Found], *, dry_run: bool) -> Cutover:
     report, found = Cutover(), iter(found)
+    copies: Counter[tuple[str, int]] = Counter()
     with broker.ledger.database.transaction() as connection:
         began = now(connection)
         while batch := list(islice(found, _BATCH)):
             arrivals = []
             for each in batch:
                 try:
-                    arrivals.append((each.kind, _arrival(broker, each, began)))
+                    arrivals.append((each.kind, _arrival(broker, each, began, copies)))
                 except InvalidInput as error:
                     report.problems[each.where] = str(error)
                 except Exception:  # its text would quote the message
@@ -54,9 +55,17 @@ def import_messages(broker: LedgerBroker, found: Iterable[Found], *, dry_run: bo
     return report
 
 
-def _arrival(broker: LedgerBroker, found: Found, began: int) -> Arrival:
+def _arrival(
+    broker: LedgerBroker, found: Found, began: int, copies: Counter[tuple[str, int]]
+) -> Arrival:
     message = dramatiq.Message.decode(found.data)
     options = {k: v for k, v in message.options.items() if k not in _OF_THE_BROKER}
+    same = message.message_id, options.get("retries", 0)
+    if found.kind != "dead":
+        # A message that was enqueued twice is due twice. A retry of one has another count.
+        copies[same] += 1
+        if copies[same] > 1:
+            message = message.copy(message_id=f"{message.message_id}~{copies[same]}")
     run_at = min(message.message_timestamp, began)
     if found.kind == "delayed":
         run_at = message.options.get("eta", run_at)
@@ -67,11 +76,5 @@ def _arrival(broker: LedgerBroker, found: Found, began: int) -> Arrival:
     dead = found.kind == "dead"
     last_line = str(options.get("traceback", "")).strip().rpartition("\n")[2][:2000]
     error = storable(last_line) or ("dead in Dramatiq" if dead else None)
-    return Arrival(job, int(options.get("retries", 0)), error, dead, _member(message.asdict()))
-
-
-def _member(step: dict[str, Any]) -> tuple[str, str] | None:
-    while following := step["options"].get("pipe_target"):
-        step = following
-    group = step["options"].get("group_completion_uuid")
-    return (group, step["message_id"]) if group else None
+    member = group_member(message.asdict())
+    return Arrival(job, int(options.get("retries", 0)), error, dead, member)

@@ -1,7 +1,7 @@
 """Claims on a lane with limits over all workers. The lane's row lock makes them exact."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import sqlalchemy as sa
@@ -39,10 +39,8 @@ def _running(sql: Dialect) -> str:
     """
 
 
-def read_usage(
-    connection: sa.Connection, lane: str, flow: Flow, candidates: Collection[Candidate]
-) -> Usage:
-    names = {job.partition for job in candidates if job.partition}
+def read_usage(connection: sa.Connection, lane: str, flow: Flow, names: Iterable[str]) -> Usage:
+    names = set(filter(None, names))
     rate = flow.partition_rate
     return Usage(
         Counter(dict(_running(connection, lane=lane))),
@@ -56,7 +54,7 @@ def claim(
 ) -> list[Claim]:
     """The caller holds the lane's lock."""
     candidates = read_candidates(connection, request.numbers, request.actors)
-    usage = read_usage(connection, request.lane, flow, candidates)
+    usage = read_usage(connection, request.lane, flow, (job.partition for job in candidates))
     admitted = {job.number: job.partition for job in admit(flow, usage, candidates)[:limit]}
     claimed = claims.claim(connection, replace(request, numbers=list(admitted)), limit)
     debits = Counter(name for each in claimed if (name := admitted[each.number]))

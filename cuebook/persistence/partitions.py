@@ -4,8 +4,11 @@ from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
+from cuebook.persistence.connections.pool import Pool
 from cuebook.persistence.sql import Dialect, Statement, pack
-from cuebook.persistence.tables import PARTITION_UNFINISHED, PARTITION_WAITING
+from cuebook.persistence.tables import PARTITION_UNFINISHED, PARTITION_WAITING, WAITING, jobs
+
+_LOOSE_BATCH = 2000
 
 
 @Statement
@@ -73,3 +76,15 @@ def _oldest(sql: Dialect) -> str:
 
 def oldest_unfinished(connection: sa.Connection, lane: str, names: Collection[str]) -> list[int]:
     return [number for (number,) in _oldest(connection, lane=lane, part=_parts(names))]
+
+
+def index_loose_jobs(pool: Pool, lane: str) -> None:
+    """Jobs with no partition from a sender that did not know of the lane's limits. A full scan."""
+    c = jobs.c
+    loose = sa.select(c.number).where(WAITING, c.lane == lane, c.partition.is_(None))
+    with pool.read() as connection:
+        numbers = list(connection.scalars(loose.limit(_LOOSE_BATCH)))
+    if numbers:
+        free = sa.select(c.number).where(c.number.in_(numbers)).with_for_update(skip_locked=True)
+        with pool.write() as connection:
+            connection.execute(jobs.update().where(c.number.in_(free)).values(partition=""))

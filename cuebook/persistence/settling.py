@@ -51,9 +51,10 @@ def settle(
         else:
             receipts.append(None if write.claim.number in busy else FENCED)
     save_jobs(ledger, connection, list(locked.values()))
-    for write, receipt in zip(writes, receipts, strict=True):
-        if receipt and receipt.accepted and write.ending:
-            _follow(ledger, connection, locked[write.claim.number], write.ending)
+    saved = [w for w, receipt in zip(writes, receipts, strict=True) if receipt and receipt.accepted]
+    ended = [(locked[write.claim.number], write.ending) for write in saved if write.ending]
+    for job, ending in sorted(ended, key=_lock_order):
+        _follow(ledger, connection, job, ending)
     return receipts
 
 
@@ -73,6 +74,12 @@ def _apply(ledger: Ledger, job: LockedJob, write: Write) -> Receipt:
     assert write.ending is not None
     outcome = job.end_attempt(write.ending, ledger.catalog.rules(job.lane, job.actor).retry)
     return Receipt(True, job.state, outcome)
+
+
+def _lock_order(ended: tuple[LockedJob, Ending]) -> tuple[str, str]:
+    """Of the rows of groups and lanes, so that two workers cannot deadlock over them."""
+    job, ending = ended
+    return (ending.sequel and ending.sequel.group) or "", job.lane
 
 
 def _follow(ledger: Ledger, connection: sa.Connection, job: LockedJob, ending: Ending) -> None:

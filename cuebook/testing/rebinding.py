@@ -5,6 +5,8 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 import dramatiq.broker
+from dramatiq.results import Results
+from dramatiq.results.backends import StubBackend
 
 from cuebook.book import Cuebook
 from cuebook.settings import Settings
@@ -29,6 +31,11 @@ def rebound(book: Cuebook, database_url: str) -> Iterator[None]:
         for part in book._outbox, *book.broker.middleware:
             if vars(part).get("_transport") is book._transport:
                 undo.enter_context(patch.object(part, "_transport", transport))
+        for part in book.broker.middleware:
+            if isinstance(part, Results):
+                stub = StubBackend(encoder=part.backend.encoder)
+                undo.enter_context(patch.object(part, "backend", stub))
+                undo.enter_context(patch.object(book.broker.get_results_backend(), "earlier", stub))
         undo.callback(book._lifecycle.stop_workers)
         book.migrate()
         yield

@@ -100,10 +100,10 @@ def test_jobs_in_every_state_are_copied_once(book, stock, cut_over):
 
 @only("sqlite")
 def test_a_message_that_cannot_be_read_is_named_and_the_rest_are_copied(book, stock, cut_over):
-    declare(stock, []).send("fine")
+    stock.enqueue(declare(stock, []).send("twice"))
     stock.client.hset(f"{stock.namespace}:mail.msgs", "bad", b"\x80secret")
     report = cut_over(status=1)
-    assert (report.copied["ready"], report.unknown_actors) == (1, {"work": 1})
+    assert (report.copied["ready"], report.unknown_actors) == (2, {"work": 2})
     assert report.problems == {
         f"{stock.namespace}:mail.msgs bad": "the application's encoder cannot read it"
     }

@@ -44,9 +44,30 @@ def test_a_plain_actor_has_dramatiqs_defaults_unless_its_lane_says_otherwise(boo
     assert rules(book, ours) == (5, 300)
 
 
+def test_an_option_changes_only_what_it_names(book):
+    assert rules(book, declare(book.actor, "paced", min_backoff=1)) == (5, 300)
+    once = book.actor(lambda: 1 / 0, actor_name="once", retry=Retry(attempts=1))
+    with book.worker():
+        assert reaches(book, once.send_with_options(max_backoff=1), "failed").attempts == 1
+
+
+def test_a_message_that_middleware_defers_runs_later(book):
+    class Defer(dramatiq.Middleware):
+        def before_process_message(self, broker, message):
+            if not message.options.get("deferred"):
+                message.options["deferred"] = True
+                broker.enqueue(message, delay=-5)
+                raise middleware.SkipMessage
+
+    book.broker.add_middleware(Defer())
+    declare(dramatiq.actor, "plain").send(7)
+    with book.worker():
+        book.broker.join("default", timeout=30_000)
+    jobs = [(job.state, job.args) for job in book.jobs.list()]
+    assert jobs == [("completed", [7]), ("cancelled", [7])]
+
+
 def test_options_that_make_no_sense_are_named(book):
-    with pytest.raises(ConfigurationError, match="retry= or Dramatiq's options"):
-        declare(book.actor, "both", retry=Retry(), max_retries=1)
     with pytest.raises(ConfigurationError, match="time_limit must be milliseconds"):
         declare(dramatiq.actor, "typed", time_limit="5s")
     with pytest.raises(InvalidInput, match="max_retries"):

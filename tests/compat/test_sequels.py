@@ -71,7 +71,11 @@ def test_a_group_commits_or_rolls_back_with_the_callers_rows(book, add, note):
 def test_a_bad_step_is_refused_before_anything_is_stored(book, add, note):
     keyed = dramatiq.group([add.message(1, 2), add.message_with_options(args=(1, 2), key="k")])
     keyed.add_completion_callback(note.message())
+    keyed.children[1] |= add.message(3)
+    twice = dramatiq.group([add.message(1, 2)] * 2)
+    twice.add_completion_callback(note.message())
     for work, why in [
+        (twice, "in the group twice"),
         (add.message(1, 2) | add.message(3, 4), "add cannot take these arguments"),
         (add.message(1, 2) | add.message_with_options(args=(3,), priority=-1), "priority"),
         (dramatiq.group([add.message(1, 2), add.message(1, {2})]), "type set"),
@@ -159,13 +163,14 @@ def test_a_dead_workers_job_has_its_own_retries_and_callbacks(book, note):
 def test_a_failed_member_holds_back_its_group_until_it_is_retried(book, note):
     results = [object(), "fine"]
     member = book.actor(lambda: results.pop(0), actor_name="member", store_results=True)
-    group = dramatiq.group([message := member.message()])
+    told = book.actor(lambda message, error: None, actor_name="told")
+    group = dramatiq.group([message := member.message_with_options(on_failure=told)])
     group.add_completion_callback(note.message())
     with book.worker():
         book.send(group)
         with pytest.raises(ResultFailure, match="its result is of type object"):
             message.get_result(block=True, timeout=60_000)
-        assert len(book.jobs.list()) == 1
+        assert [job.actor for job in book.jobs.list()] == ["told", "member"]
         book.jobs.retry(message.message_id)
         eventually(lambda: note.notes)
     assert message.get_result() == "fine"

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from cuebook import ConfigurationError, InvalidInput, Permanent, Rate, Retry, current_job
 from cuebook.broker.turns import Turns
 from cuebook.model.flow import Flow
+from cuebook.persistence.rates import debit_partitions
 from tests.support.backends import only
 from tests.support.waiting import eventually, reaches
 
@@ -73,6 +74,27 @@ def test_finding_the_next_jobs_takes_no_more_steps_behind_a_backlog(book, ordere
 
 
 @only("sqlite", "postgres")
+def test_a_job_from_before_the_limit_is_found_behind_a_backlog(book):
+    note = book.actor(lambda name: None, actor_name="note")
+    flood(book, note, "busy", 200)
+    loose = note.send("none")
+    book.lane("default", partition_rate=Rate(1, per=3600))
+    with book.worker():
+        reaches(book, loose, "completed")
+
+
+@only("sqlite")
+def test_one_look_passes_partitions_that_are_at_their_limit(book):
+    flow = Flow(partition_rate=Rate(1, per=3600))
+    note = book.actor(print)
+    spent = [f"spent-{n}" for n in range(300)]
+    note.send_many(note.message_with_options(partition=name) for name in [*spent, "zulu"])
+    with book.transaction() as connection:
+        debit_partitions(connection, "default", flow.partition_rate, Counter(spent))
+        assert [t.number for t in Turns("default", flow).read(connection, ["print"], 10)] == [301]
+
+
+@only("sqlite", "postgres")
 def test_the_round_passes_partitions_with_nothing_due(book):
     book.lane("default", partition_rate=Rate(1, per=3600))
     note = book.actor(lambda name: None, actor_name="note")
@@ -121,7 +143,7 @@ def test_redis_keeps_nothing_of_a_lane_that_reads_the_ledger(book, backend, redi
     sent = [nap.send(0) for _ in range(3)]
     key = f"{backend.environment['CUEBOOK_NAMESPACE']}:lane:default"
     with redis.Redis.from_url(redis_server.url) as client:
-        assert client.zcard(key) == 3
+        eventually(lambda: client.zcard(key) == 3)
         with book.worker():
             reaches(book, sent[-1], "completed")
             eventually(lambda: not client.exists(key))

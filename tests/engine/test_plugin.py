@@ -8,13 +8,15 @@ import dramatiq
 import pytest
 import redis
 import sqlalchemy as sa
+from dramatiq.results import Results
+from dramatiq.results.backends import RedisBackend
 from sqlalchemy.orm import sessionmaker
 
 from cuebook import NotSent, OutcomeUnknown, Rate, Retry, Snooze, WrongState, current_job
 from cuebook.testing import rehearsal
 from cuebook.testing.rebinding import rebound
 from tests.support.backends import only
-from tests.support.waiting import outcomes
+from tests.support.waiting import eventually, outcomes
 
 
 @pytest.fixture
@@ -27,6 +29,9 @@ def cuebook_book(sqlite_book):
 @only("postgres+redis")
 def test_the_books_own_servers_are_left_alone_and_come_back(book, backend, tmp_path):
     sessions, note = sessionmaker(book.engine), book.actor(lambda n: None, actor_name="note")
+    url, namespace = (backend.environment[f"CUEBOOK_{n}"] for n in ("REDIS_URL", "NAMESPACE"))
+    theirs = RedisBackend(url=url, namespace=namespace, use_namespace_prefix_keys=True)
+    book.broker.add_middleware(Results(backend=theirs, store_results=True))
     with rebound(book, f"sqlite:///{tmp_path}/fresh.db"), rehearsal.Rehearsal(book) as cuebook:
         with sessions.begin() as session:
             assert session.scalar(sa.text("SELECT sqlite_version()"))
@@ -34,11 +39,11 @@ def test_the_books_own_servers_are_left_alone_and_come_back(book, backend, tmp_p
         note.send(2)
         assert len(cuebook.drain()) == 2
         note.send(3)
-    with redis.Redis.from_url(backend.environment["CUEBOOK_REDIS_URL"]) as client:
-        ours = f"{backend.environment['CUEBOOK_NAMESPACE']}:*"
+    with redis.Redis.from_url(url) as client:
+        ours = f"{namespace}:*"
         assert client.keys(ours) == book.jobs.list() == []
         note.send(4)
-        assert client.keys(ours)
+        eventually(lambda: client.keys(ours))
     with sessions() as session:
         assert session.scalar(sa.text("SELECT current_database()"))
 

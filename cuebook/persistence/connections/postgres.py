@@ -8,7 +8,6 @@ import psycopg
 import sqlalchemy as sa
 from psycopg.abc import RV, PQGen
 from psycopg.pq import TransactionStatus
-from psycopg.abc import RV, PQGen
 from sqlalchemy import event
 
 from cuebook.persistence.connections.wire import Wire

@@ -5,12 +5,13 @@ and psycopg's general machinery costs several times as much CPU as the round tri
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from typing import Any
 
 import psycopg
-from psycopg.abc import RV, PQGen
+from psycopg.abc import PQGen
 from psycopg.generators import execute
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
@@ -24,7 +25,8 @@ class Wire(psycopg.Connection[Any]):
     def run(self, statement: str, values: Mapping[str, object]) -> list[tuple[Any, ...]]:
         text, names = _numbered(statement)
         arguments = [_to_text(values[name]) for name in names]
-        if self.prepare_threshold is None:
+        self._runs[text] += 1
+        if self.prepare_threshold is None or self._runs[text] <= self.prepare_threshold:
             self.pgconn.send_query_params(text, arguments)
         else:
             self.pgconn.send_query_prepared(self._names.get(text) or self._prepare(text), arguments)
@@ -40,6 +42,10 @@ class Wire(psycopg.Connection[Any]):
     def _names(self) -> dict[bytes, bytes]:
         return {}
 
+    @cached_property
+    def _runs(self) -> Counter[bytes]:
+        return Counter()
+
     def _prepare(self, text: bytes) -> bytes:
         name = b"cuebook_%d" % len(self._names)
         self.pgconn.send_prepare(name, text)
@@ -53,7 +59,7 @@ class Wire(psycopg.Connection[Any]):
         return super()._deallocate(name)
 
     def _result(self) -> PGresult:
-        result = self.wait(execute(self.pgconn))[0]
+        result: PGresult = self.wait(execute(self.pgconn))[0]
         if result.status not in _DONE:
             raise psycopg.errors.error_from_result(result)
         return result
