@@ -22,7 +22,6 @@ from cuebook.model.jobs import MAX_KEY_LENGTH
 from cuebook.model.records import Progress
 from cuebook.persistence import settling
 from cuebook.persistence.claims import read_claim
-from cuebook.persistence.progress import Kind, Write, write_progress
 
 T = TypeVar("T")
 
@@ -153,18 +152,10 @@ class Job:
             self._journal.reload()
             if unknown := blockers(self._journal):
                 raise OutcomeUnknown(unknown[0].name)
-        with fenced_transaction(attempt, self._complete if complete else None) as connection:
+        with fenced_transaction(attempt, complete=complete) as connection:
             yield connection
         if complete:
             attempt.end(endings.COMPLETED, saved=settling.COMPLETED)
-
-    def _complete(self, connection: sa.Connection) -> None:
-        attempt = self._attempt
-        write = Write(Kind.END, attempt.claim, ending=attempt.in_full(endings.COMPLETED))
-        if write.ending is endings.COMPLETED:
-            write_progress(connection, [write])
-        else:
-            settling.settle(attempt.crew.ledger, connection, [write])
 
     def __repr__(self) -> str:
         return f"Job({self.id}, actor={self.actor!r}, attempt={self.attempt})"

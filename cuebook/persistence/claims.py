@@ -7,7 +7,8 @@ import sqlalchemy as sa
 
 from cuebook.model.jobs import Claim
 from cuebook.model.records import Progress
-from cuebook.persistence.sql import Dialect, Now, Statement, pack
+from cuebook.persistence.progress import completion
+from cuebook.persistence.sql import Dialect, Statement, pack
 from cuebook.persistence.tables import NOT_WAITING, jobs
 
 _CLAIM = "number, fence, id, lane, actor, key, attempts, starts, started_at - run_at, payload"
@@ -116,15 +117,20 @@ def report_progress(connection: sa.Connection, steps: Sequence[tuple[Claim, Prog
     _report_progress(connection, step=pack(rows), numbers=pack([row["job"] for row in rows]))
 
 
+@Statement
+def _expired(sql: Dialect) -> str:
+    return f"""
+        SELECT number, lane, lease_until FROM cuebook_jobs
+        WHERE {NOT_WAITING} AND lane {sql.among_list("lanes", "text")} AND state = 'active'
+          AND actor {sql.among_list("actors", "text")} AND lease_until < {sql.now} LIMIT :limit
+    """
+
+
 def expired(
     connection: sa.Connection, lanes: Sequence[str], actors: Sequence[str], limit: int
 ) -> dict[int, tuple[str, int]]:
     """Maps each job whose lease has run out to its lane and the end of that lease."""
-    c = jobs.c
-    query = sa.select(c.number, c.lane, c.lease_until).where(
-        NOT_WAITING, c.lane.in_(lanes), c.state == "active", c.actor.in_(actors)
-    )
-    rows = connection.execute(query.where(c.lease_until < Now()).limit(limit))
+    rows = _expired(connection, lanes=pack(lanes), actors=pack(actors), limit=limit)
     return {number: (lane, until) for number, lane, until in rows}
 
 
@@ -135,17 +141,27 @@ def read_claim(connection: sa.Connection, claim: Claim) -> tuple[bool, bool]:
     return (row.fence == claim.fence, row.cancel_requested) if row else (False, False)
 
 
+# Should the worker freeze before its commit, the server frees the row for the reaper.
+_LIMIT_IDLING = "set_config('idle_in_transaction_session_timeout', :ms, true)"
+
+
+@Statement
+def _complete_claim(sql: Dialect) -> str:
+    return f"""
+        UPDATE cuebook_jobs SET {completion(sql)} WHERE number = :number AND fence = :fence
+        RETURNING {_LIMIT_IDLING if sql.postgres else 1}
+    """
+
+
 @Statement
 def _lock_claim(sql: Dialect) -> str:
     query = "FROM cuebook_jobs WHERE number = :number AND fence = :fence"
-    if not sql.postgres:
-        return f"SELECT 1 {query}"
-    # Should the worker freeze before its commit, the server frees the row for the reaper.
-    return f"SELECT set_config('idle_in_transaction_session_timeout', :ms, true) {query} FOR UPDATE"
+    return f"SELECT {_LIMIT_IDLING} {query} FOR UPDATE" if sql.postgres else f"SELECT 1 {query}"
 
 
-def lock_claim(connection: sa.Connection, claim: Claim, lease_ms: int) -> bool:
+def lock_claim(
+    connection: sa.Connection, claim: Claim, lease_ms: int, *, complete: bool = False
+) -> bool:
     """The fence check of a job's own transaction: if it holds now, it holds at the commit."""
-    limit = str(min(lease_ms, 2**31 - 1))
-    rows = _lock_claim(connection, number=claim.number, fence=claim.fence, ms=limit)
-    return bool(rows)
+    check, limit = _complete_claim if complete else _lock_claim, str(min(lease_ms, 2**31 - 1))
+    return bool(check(connection, number=claim.number, fence=claim.fence, ms=limit))

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from cuebook.model.locked_job import LockedJob
 from cuebook.model.policies import Rate, parse_rate
 from cuebook.model.records import ActionRecord, to_datetime
-from cuebook.persistence.sql import Now, upsert
+from cuebook.persistence.sql import Dialect, Now, Statement, upsert
 from cuebook.persistence.tables import actions, jobs, lanes
 
 
@@ -46,10 +46,14 @@ def delete_jobs(connection: sa.Connection, numbers: Sequence[int]) -> None:
     connection.execute(jobs.delete().where(jobs.c.number.in_(numbers)))
 
 
+@Statement
+def _controls(sql: Dialect) -> str:
+    return f"SELECT name, paused, rate, coalesce(slowed_until - {sql.now}, 0) FROM cuebook_lanes"
+
+
 def read_lane_controls(connection: sa.Connection) -> dict[str, LaneControl]:
-    c = lanes.c
-    rows = connection.execute(sa.select(c.name, c.paused, c.rate, c.slowed_until - Now()))
-    return {name: LaneControl(paused, rate, max(ms or 0, 0)) for name, paused, rate, ms in rows}
+    rows = _controls(connection)
+    return {name: LaneControl(bool(paused), rate, max(ms, 0)) for name, paused, rate, ms in rows}
 
 
 def slow_lane(connection: sa.Connection, lane: str, until: int) -> None:

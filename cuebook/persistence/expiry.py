@@ -2,27 +2,32 @@
 
 from collections.abc import Sequence
 
-import sqlalchemy as sa
-
 from cuebook.model.locked_job import LockedJob
 from cuebook.model.states import State
 from cuebook.persistence.connections.pool import Pool
 from cuebook.persistence.ledger import Ledger
-from cuebook.persistence.sql import NOW_ONCE
-from cuebook.persistence.tables import EXPIRING, jobs
+from cuebook.persistence.sql import Dialect, Statement, pack
+from cuebook.persistence.tables import EXPIRING
 from cuebook.persistence.transitions import lock_jobs, save_jobs
 
 _BATCH = 200
 
-c = jobs.c
+
+@Statement
+def _late(sql: Dialect) -> str:
+    # `|| ''` keeps the planner off the index of all waiting jobs.
+    return f"""
+        SELECT number FROM cuebook_jobs
+        WHERE {EXPIRING} AND lane {sql.among_list("lanes", "text")} AND expires_at <= {sql.now}
+          AND actor || '' {sql.among_list("actors", "text")} LIMIT {_BATCH}
+    """
 
 
 def expire(ledger: Ledger, pool: Pool, lanes: Sequence[str]) -> list[LockedJob]:
     """One batch."""
-    known = (c.actor + "").in_(ledger.catalog.actors)  # `+ ""` keeps the planner on our index
-    late = sa.select(c.number).where(EXPIRING, c.lane.in_(lanes), c.expires_at <= NOW_ONCE, known)
     with pool.read() as connection:
-        numbers = list(connection.scalars(late.limit(_BATCH)))
+        late = _late(connection, lanes=pack(lanes), actors=pack(ledger.catalog.actors))
+    numbers = [number for (number,) in late]
     if not numbers:
         return []
     with pool.transaction() as connection:

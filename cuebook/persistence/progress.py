@@ -48,11 +48,14 @@ def _record(sql: Dialect) -> str:
     """
 
 
+def completion(sql: Dialect) -> str:
+    return f"""state = 'completed', fence = fence + 1, lease_until = NULL, error = NULL,
+        changed_at = {sql.now}"""
+
+
 def _complete(sql: Dialect) -> str:
     return f"""
-        UPDATE cuebook_jobs
-        SET state = 'completed', fence = fence + 1, lease_until = NULL, error = NULL,
-            changed_at = {sql.now}
+        UPDATE cuebook_jobs SET {completion(sql)}
         WHERE number {sql.among("SELECT number FROM live WHERE completes")}
     """
 

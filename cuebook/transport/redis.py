@@ -11,12 +11,16 @@ from cuebook.logs import log
 from cuebook.model.jobs import Ticket
 from cuebook.transport import ReadHead
 from cuebook.transport.ledger import LedgerTransport
-from cuebook.transport.redis_queue import RedisQueue
+from cuebook.transport.redis_queue import LONGEST_BLOCK, RedisQueue
 
 RELAY_PERIOD = 1.0
 _RELAY_SIZE = 500
 _SHORTEST_RELAY_PERIOD = 0.05
 _PROBE_PERIOD = 1.0
+
+# A stop waits for a blocking pop, so pops are short until the lane has long been idle.
+_SHORT_BLOCK = 0.25
+_LONG_IDLE = 2.0
 
 # A lane that is racing through large batches pops a few at once, which saves most of its
 # round trips. Spare tickets go back unless they are used at once, so an urgent job is not held up.
@@ -86,13 +90,17 @@ class RedisSource:
         self._read_head = read_head
         self._in_hand: list[Ticket] = []
         self._popped_at = self._full_batch_at = self._next_relay = 0.0
+        self._busy_at = time.monotonic()
         self._more_in_ledger = False
+        self._dry = False  # the last wait found nothing, so only the next one need look
 
     def take(self, wanted: int) -> list[Ticket]:
         if self._transport.is_up():
             try:
                 self._fill_hand(wanted)
                 tickets, self._in_hand = self._in_hand[:wanted], self._in_hand[wanted:]
+                if tickets:
+                    self._busy_at, self._dry = time.monotonic(), False
                 if len(tickets) == wanted:
                     self._full_batch_at = time.monotonic()
                 return tickets
@@ -108,7 +116,7 @@ class RedisSource:
             self._queue.add(self._in_hand)
             self._in_hand = []
         head = self._relay() if now >= self._next_relay else []
-        if len(self._in_hand) < wanted:
+        if len(self._in_hand) < wanted and (head or self._in_hand or not self._dry):
             self._pop(wanted * _BATCHES_AHEAD if racing and wanted >= _LARGE_BATCH else wanted)
         if len(self._in_hand) < wanted and self._more_in_ledger:
             head = self._relay()
@@ -126,9 +134,11 @@ class RedisSource:
             self._fallback.wait(timeout)
         elif not self._in_hand:
             try:
-                until_relay = self._next_relay - time.monotonic()
-                self._in_hand = self._queue.pop_blocking(self._lane, min(timeout, until_relay))
-                self._popped_at = time.monotonic()
+                now = time.monotonic()
+                patience = LONGEST_BLOCK if now - self._busy_at > _LONG_IDLE else _SHORT_BLOCK
+                block = min(timeout, patience, self._next_relay - now)
+                self._in_hand = self._queue.pop_blocking(self._lane, block)
+                self._popped_at, self._dry = time.monotonic(), not self._in_hand
             except RedisError as error:
                 self._transport.fall_back(error)
 

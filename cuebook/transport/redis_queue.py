@@ -14,7 +14,7 @@ from cuebook.model.errors import ConfigurationError
 from cuebook.model.jobs import Ticket
 from cuebook.transport.redis_line import Line
 
-LONGEST_BLOCK = 0.5
+LONGEST_BLOCK = 1.0
 _TIMEOUT = 0.5
 _PUBLISH_CHUNK = 5000
 _TIME_SPAN = 2**43  # milliseconds until the year 2248; with the priority, still exact in a score
@@ -28,7 +28,7 @@ class RedisQueue:
     def __init__(self, url: str, namespace: str) -> None:
         self._namespace = namespace
         self._client = _client(url, _TIMEOUT)
-        self._blocking = _client(url, LONGEST_BLOCK + 2 * _TIMEOUT)
+        self._blocking = _client(url, LONGEST_BLOCK + _TIMEOUT)
         self._line = Line(self._client.connection_pool)
 
     def add(self, tickets: Sequence[Ticket]) -> None:
