@@ -39,12 +39,15 @@ def _record(sql: Dialect) -> str:
     text = dict.fromkeys(["name", "reference", "if_unknown", "fate", "result"], "text")
     whole = dict.fromkeys(["job", "fence", "ordinal", "settle_ms"], "bigint")
     columns = ", ".join([*text, *whole, "returned"])
+    # A statement that was given up on can still arrive, so none may undo what is known since.
     return f"""
-        INSERT INTO cuebook_dispatches ({columns}, marked_at)
+        INSERT INTO cuebook_dispatches AS stored ({columns}, marked_at)
         SELECT {columns}, {sql.now} FROM {sql.rows("calls", returned="boolean", **text, **whole)}
         WHERE (job, fence) IN (SELECT number, fence FROM live)
         ON CONFLICT (job, fence, ordinal) DO UPDATE
-        SET fate = excluded.fate, result = excluded.result, returned = excluded.returned
+        SET fate = excluded.fate, result = excluded.result,
+            returned = excluded.returned OR stored.returned
+        WHERE stored.fate = 'unknown' OR (stored.fate = 'dismissed' AND excluded.fate <> 'unknown')
     """
 
 

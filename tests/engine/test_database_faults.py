@@ -10,7 +10,7 @@ from cuebook import Cuebook, LedgerUnavailable, Rate, Retry, current_job
 from cuebook.persistence.connections import postgres
 from tests.support.backends import only
 from tests.support.proxy import Proxy
-from tests.support.waiting import outcomes, reaches
+from tests.support.waiting import eventually, outcomes, reaches
 
 pytestmark = only("postgres", "postgres+redis")
 
@@ -133,3 +133,26 @@ def test_a_mark_that_outlasts_its_attempt_holds_nothing(book, far, proxy):
     with far.worker():
         assert outcomes(reaches(book, message, "completed"))[0] == "timeout"
     assert len(calls) == 1
+
+
+def test_a_mark_that_arrives_after_its_repeat_does_not_undo_the_result(
+    book, far, proxy, monkeypatch
+):
+    monkeypatch.setattr(postgres, "REPLY_TIMEOUT", 2)
+    calls, arrive = [], threading.Event()
+
+    @far.actor(retry=Retry(attempts=2, backoff=0))
+    def work():
+        job = current_job()
+        job.effect("call", calls.append)
+        if job.attempt == 1:
+            eventually(lambda: book.jobs.get(job.id).effects["call"].state == "happened")
+            arrive.set()
+            eventually(lambda: proxy.lost_replies)
+            raise ValueError
+
+    message = work.send()
+    proxy.delay(b'"returned":false', until=arrive)
+    with far.worker():
+        record = reaches(book, message, "completed")
+    assert (outcomes(record), len(calls), proxy.lost_replies) == (["error", "completed"], 1, 1)

@@ -22,7 +22,7 @@ def measure():
 
 
 @only("postgres+redis")
-@pytest.mark.parametrize("define", ["def"])
+@pytest.mark.parametrize("define", ["def", "async def"])
 def test_failed_jobs_leave_no_memory_threads_or_files_behind(site, define):
     site.extend(WASTEFUL.format(define=define))
     waste, measure = (site.book.actor(print, actor_name=name) for name in ("waste", "measure"))

@@ -19,6 +19,7 @@ class Proxy:
         self._flowing.set()
         self._refusing = False
         self._sockets = set()
+        self._delays = {}
         self._markers = self._reply_marker = None
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -29,6 +30,10 @@ class Proxy:
     def lose_reply_with(self, marker):
         """Cut the next connection whose reply has these bytes, instead of passing that on."""
         self._reply_marker = marker
+
+    def delay(self, marker, until):
+        """Keep back the next request with these bytes until the event, and then lose its reply."""
+        self._delays[marker] = until
 
     def spare_replies(self):
         self._markers = self._reply_marker = None
@@ -71,7 +76,7 @@ class Proxy:
         self._sockets.update((client, server))
         if self._refusing:  # the cut came while this one was being set up
             _close(client)
-        link = {"seen": 0, "doomed": False}
+        link = {"seen": 0, "doomed": False, "late": False}
         for source, sink in (client, server), (server, client):
             arguments = source, sink, link, source is client
             threading.Thread(target=self._pump, args=arguments, daemon=True).start()
@@ -86,6 +91,8 @@ class Proxy:
                     self.lost_replies += 1
                     break
                 sink.sendall(data)
+                if link["late"] and is_request:
+                    return  # its sender is gone, and the reply must still be awaited
         for each in source, sink:
             self._sockets.discard(each)
             _close(each)
@@ -96,6 +103,10 @@ class Proxy:
         return marked
 
     def _watch(self, data, link):
+        for marker in list(self._delays):
+            if marker in data and (until := self._delays.pop(marker, None)):
+                link["doomed"] = link["late"] = True
+                until.wait()
         if (markers := self._markers) and markers[link["seen"] % len(markers)] in data:
             link["seen"] += 1
             if link["seen"] == len(markers):
