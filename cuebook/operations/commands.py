@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from cuebook.model.errors import InvalidInput
+from cuebook.model.errors import InvalidInput, WrongState
 from cuebook.model.filters import JobFilter
 from cuebook.model.locked_job import LockedJob
 from cuebook.model.payload import to_json
@@ -36,12 +36,17 @@ def retry(repeat_unknown: bool = False, priority: int | None = None) -> JobComma
     return JobCommand(retrying(repeat_unknown), change, "failed")
 
 
-def resolve(effect: str | None, happened: bool, result: object = None) -> JobCommand:
+def resolve(
+    effect: str | None, happened: bool, result: object = None, calls: int | None = None
+) -> JobCommand:
+    """`calls` is how many the job had made when the person looked."""
     if result is not None and not happened:
         raise InvalidInput("only a call that happened can have a result")
     stored = to_json("result", result) if happened else None
 
     def change(job: LockedJob) -> None:
+        if calls not in (None, len(job.dispatches)):
+            raise WrongState(f"job {job.id} has made another call since you looked; look again")
         changes.resolve(job, effect, happened, stored)
 
     return JobCommand(resolving(effect, happened), change, "held")

@@ -18,6 +18,7 @@ GROUPINGS = ("error", "lane", "actor", "state")
 # UUIDs, long numbers and addresses: what differs between two errors of one cause.
 _PARTICULARS = re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\d{6,}|(?<!\S)\S+@\S+")
 _NUMBERED = re.compile(r"\b((?=\w*\d)\w+)")
+_WORDS = re.compile(r"\w+|\W")
 _MOST_CODES = 10
 _EFFECT_FIELDS = ("state", "reference", "result", "calls", "contradicted")
 
@@ -67,6 +68,18 @@ def by_cause(errors: Mapping[str | None, int]) -> list[tuple[str | None, int]]:
     for error, count in errors.items():
         groups[causes.get(error or "", error)] += count
     return groups.most_common()
+
+
+def has_cause(error: str, cause: str, *, cut: bool) -> bool:
+    """Whether an error is of this group, and does not merely contain its name."""
+    line = _PARTICULARS.sub(ANYTHING, error.partition("\n")[0])
+    words, wanted = _WORDS.findall(line), _WORDS.findall(cause)
+    if cut:  # its last word may be half of one
+        words, wanted = words[: len(wanted) - 1], wanted[:-1]
+    return len(words) == len(wanted) and all(
+        word == name or (name == ANYTHING and _NUMBERED.match(word))
+        for word, name in zip(words, wanted, strict=True)
+    )
 
 
 def _causes(errors: list[str]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from cuebook.model.records import JobRecord, to_epoch_ms
 from cuebook.model.states import State
 from cuebook.persistence.head import read_head
 from cuebook.persistence.records import read_records
-from cuebook.persistence.sql import NOW_ONCE
+from cuebook.persistence.sql import NOW_ONCE, Dialect, Statement, pack
 from cuebook.persistence.tables import NOT_WAITING, WAITING, jobs
 
 c = jobs.c
@@ -49,6 +49,15 @@ def get(connection: sa.Connection, job_id: str) -> JobRecord | None:
 def number_of(connection: sa.Connection, job_id: str) -> int | None:
     number: int | None = connection.scalar(sa.select(c.number).where(c.id == job_id))
     return number
+
+
+def errors_of(connection: sa.Connection, numbers: Sequence[int]) -> dict[int, str | None]:
+    return dict(_errors(connection, numbers=pack(numbers)))
+
+
+@Statement
+def _errors(sql: Dialect) -> str:
+    return f"SELECT number, error FROM cuebook_jobs WHERE number {sql.among_list('numbers')}"
 
 
 def page(

@@ -58,6 +58,8 @@ class Gate:
             self._token.check(request.headers.get("authorization", ""))
             if self._read_only and request.method not in ("GET", "HEAD"):
                 raise errors.Refusal(403, "READ_ONLY", "this server is read-only")
+            if request.method not in ("GET", "HEAD") and _is_from_another_site(request):
+                raise errors.Refusal(403, "CROSS_SITE", "a page of another site may change nothing")
         if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
             raise errors.Refusal(400, "URL_MALFORMED", "the URL has a NUL in it")
         limit = bodies.MAX_API_BYTES if is_api else bodies.MAX_WEBHOOK_BYTES
@@ -69,6 +71,19 @@ class Gate:
         elif body.lstrip().startswith((b"{", b"[")):
             await run_in_threadpool(bodies.check_webhook_json, body)
         return body
+
+
+def _is_from_another_site(request: Request) -> bool:
+    """A proxy that adds the token for the dashboard adds it to another site's form too.
+
+    A form or a simple request cannot be JSON. One that is has passed the host's own CORS policy.
+    """
+    headers = request.headers
+    if headers.get("content-type", "").partition(";")[0].strip() == "application/json":
+        return False
+    if site := headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    return "origin" in headers and not headers["origin"].endswith(f"://{request.url.netloc}")
 
 
 def _log(scope: Scope, entered: str, status: int, seconds: float) -> None:

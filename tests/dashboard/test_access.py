@@ -73,6 +73,7 @@ def test_behind_a_proxy_that_adds_the_token_another_site_changes_nothing(web, bo
         assert web.post(f"/{change}", data={**form, "csrf": "other"}).status_code == 403
     for foreign in {"Sec-Fetch-Site": "cross-site"}, {"Origin": "https://example.com"}:
         assert refusal(web.post("/api/lanes/billing/pause", headers=foreign)) == (403, "CROSS_SITE")
+        assert refusal(web.post("/api/of-a-package", headers=foreign)) == (403, "CROSS_SITE")
     assert not book.lanes.is_paused("billing")
     assert web.post("/api/lanes/mail/resume", headers={"Origin": str(web.base_url)}).is_success
 

@@ -108,8 +108,8 @@ def test_on_a_dark_phone_text_stays_text_and_selected_jobs_are_cancelled(page, s
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
     page.goto(f"{web.base_url}/jobs?state=waiting")
-    for box in page.get_by_role("checkbox").all()[:2]:
-        box.check()
+    page.get_by_label("Select page").check()
+    page.get_by_role("checkbox").last.uncheck()
     press(page, "Cancel selected")
     press(page, "Cancel 2 jobs")
     assert shop.book.counts("billing").items() >= {("cancelled", 2), ("waiting", 1)}

@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from contextlib import closing
 from html import unescape
 
@@ -12,6 +13,7 @@ from cuebook.model.filters import JobFilter
 from cuebook.persistence import queries, search, workers
 from cuebook.persistence.activity import activity
 from cuebook.persistence.controls import slow_lane
+from cuebook.persistence.rehearsing import age
 from cuebook.persistence.schedules import schedules
 from cuebook.persistence.sql import now
 from cuebook.web.dashboard import changes, listing, overview
@@ -74,6 +76,43 @@ def test_bounded_pages_add_up_to_what_the_command_line_finds(shop, web, book, mo
     assert "10+ 12 0 0 5 0 0" in text_of(web.get("/"))
 
 
+@only("sqlite")
+def test_only_the_jobs_that_were_shown_are_changed_and_only_as_they_were(shop, web, book):
+    def ask(url):
+        return hidden_fields(web.get(url).text, "change-jobs")
+
+    shown, other = shop.charge.send(1), shop.charge.send_with_options(args=(2,), delay=60_000)
+    form = ask("/confirm?do=cancel&state=waiting")
+    book.jobs.remove(shown.message_id)
+    book.jobs.retry(other.message_id)
+    assert "cancel 0 jobs. 1 left alone" in web.post("/change-jobs", data=form).text
+    book.jobs.remove(other.message_id)
+
+    (failed,) = shop.run("down", "a")
+    form = ask(f"/confirm?do=remove&id={failed}")
+    time.sleep(0.002)
+    book.jobs.retry(failed)
+    assert "Removed 0 jobs" in web.post("/change-jobs", data=form).text
+
+    for text in ["declined"] * 2 + ["declined: stolen"]:
+        shop.reject.send(text)
+    shop.drain()
+    assert len(ask(links(web.get("/failures").text, "confirm?")[0])["jobs"].split()) == 2
+
+
+@only("sqlite")
+def test_a_verdict_on_an_earlier_call_is_refused(shop, web, book):
+    (held,) = shop.run("silent", " spaced ")
+    form = hidden_fields(web.get("/search", params={"q": " spaced "}).text, "resolve")
+    form |= {"happened": "no", "reason": "not in their list"}
+    assert "Recorded that" in web.post("/resolve", data=form).text
+    with book.transaction() as connection:
+        age(connection, 3_600_000)
+    shop.run("silent")
+    assert "another call since you looked" in web.post("/resolve", data=form).text
+    assert (book.jobs.get(held).state, len(shop.calls)) == ("held", 2)
+
+
 @both
 def test_a_group_of_errors_is_retried_up_to_the_confirmed_count(shop, web, book, monkeypatch):
     def fail(texts):
@@ -85,7 +124,7 @@ def test_a_group_of_errors_is_retried_up_to_the_confirmed_count(shop, web, book,
     assert "12 Permanent: HTTP 503 for message …, 5% done" in text_of(page)
     confirm = links(page.text, "confirm?")[0]
     form = hidden_fields(web.get(confirm).text, "change-jobs")
-    assert form["count"] == "12"
+    assert len(form["jobs"].split()) == 12
 
     fail(["HTTP 503 for message 99, 5% done"])
     assert "Retried 12 jobs." in web.post("/change-jobs", data=form).text

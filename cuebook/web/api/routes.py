@@ -1,8 +1,8 @@
-"""The status, the lanes and the schedules, and the guard of every route here."""
+"""The status, the lanes and the schedules."""
 
 from typing import Any
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter
 
 from cuebook.book import Cuebook
 from cuebook.operations.lanes import set_rate_as_typed
@@ -10,24 +10,12 @@ from cuebook.operations.schedules import run_now
 from cuebook.operations.status import read_status
 from cuebook.web.api.jobs import add_job_routes
 from cuebook.web.api.shapes import NewRate, Who
-from cuebook.web.errors import Refusal
 
 NOBODY = Who()
 
 
-async def _same_origin(request: Request) -> None:
-    """A proxy that adds the token for the dashboard adds it to another site's form too."""
-    headers, host = request.headers, request.url.netloc
-    if site := headers.get("sec-fetch-site"):
-        is_foreign = site not in ("same-origin", "none")
-    else:
-        is_foreign = "origin" in headers and not headers["origin"].endswith(f"://{host}")
-    if is_foreign and request.method != "GET":
-        raise Refusal(403, "CROSS_SITE", "a page of another site may not make changes")
-
-
 def operator_routes(book: Cuebook) -> APIRouter:
-    api = APIRouter(dependencies=[Depends(_same_origin)])
+    api = APIRouter()
     add_job_routes(api, book)
 
     @api.get("/status")

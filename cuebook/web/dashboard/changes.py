@@ -15,17 +15,21 @@ from cuebook.operations import commands
 from cuebook.operations.bulk import BulkChange
 from cuebook.operations.commands import JobCommand
 from cuebook.operations.lanes import set_rate_as_typed
+from cuebook.operations.reports import has_cause
 from cuebook.operations.schedules import run_now
+from cuebook.persistence import queries
 from cuebook.persistence.search import Search
 from cuebook.persistence.sql import now
 from cuebook.persistence.summaries import read_summaries
 from cuebook.web.dashboard.formats import link, number, plural
-from cuebook.web.dashboard.selection import page_of, typed_filters, wanted_jobs
+from cuebook.web.dashboard.selection import page_of, place, typed_filters, wanted_jobs
 from cuebook.web.dashboard.visit import Visit
 
 MOST_AT_ONCE = 10_000
+CAUSE_LENGTH = 300  # of a group's name in a link
 
 _SAMPLE = 5
+_NUMBER = re.compile("[0-9]{1,18}")
 
 
 class Offer(NamedTuple):
@@ -43,33 +47,41 @@ COMMANDS = {
 
 
 def confirm(visit: Visit) -> Response:
+    """Its form names the very jobs that it counts, and the moment of asking."""
     _, wanted = _asked(visit)
     with visit.read() as connection:
-        if not wanted.ids:  # jobs that fail while the person reads are not part of it
-            moment = to_datetime(now(connection) + 1)
-            wanted = replace(wanted, until=min(moment, wanted.until or moment))
-        found = Search(connection, wanted)
-        count, sample = found.count(), read_summaries(connection, page_of(found, _SAMPLE)[0])
+        moment = to_datetime(now(connection) + 1)
+        wanted = replace(wanted, until=min(moment, wanted.until or moment))
+        found = Search(connection, wanted, place(visit))
+        numbers, after = page_of(found, MOST_AT_ONCE)
+        if "group" in visit.fields and wanted.error:
+            errors, cut = queries.errors_of(connection, numbers), len(wanted.error) >= CAUSE_LENGTH
+            ours = {e for e in set(errors.values()) if has_cause(e or "", wanted.error, cut=cut)}
+            numbers = [each for each in numbers if errors.get(each) in ours]
+        sample = read_summaries(connection, numbers[:_SAMPLE])
     return visit.show(
         "confirm.html",
         do=visit.fields["do"],
         filters=typed_filters(visit) | ({"state": wanted.state} if wanted.state else {}),
         wanted=wanted,
-        count=min(count, MOST_AT_ONCE),
-        is_whole=found.horizon is None and count <= MOST_AT_ONCE,
+        numbers=numbers,
+        count=len(numbers),
+        after=after,
         sample=sample,
     )
 
 
 def change_jobs(visit: Visit) -> Response:
     offer, wanted = _asked(visit)
-    confirmed = visit.fields.get("count", "")
-    if not re.fullmatch(r"[0-9]{1,5}", confirmed) or int(confirmed) > MOST_AT_ONCE:
-        raise InvalidInput("the number of jobs was not confirmed")
-    with visit.read() as connection:
-        numbers = [place[-1] for place in Search(connection, wanted).first(int(confirmed))]
+    confirmed = visit.fields.get("jobs", "").split()
+    well_formed = len(confirmed) <= MOST_AT_ONCE and all(map(_NUMBER.fullmatch, confirmed))
+    if not (well_formed and (confirmed or len(wanted.ids) == 1)):
+        raise InvalidInput("the jobs were not confirmed")
+    numbers = list(set(map(int, confirmed))) or None
     bulk = BulkChange(visit.ledger, offer.command, wanted, among=numbers, **visit.who).run()
     notice = f"{offer.done} {plural(bulk.changed, 'job')}."
+    if left := max(bulk.matched, 1) - bulk.changed - bulk.refused:
+        notice += f" {number(left)} left alone, as changed meanwhile or in no need of it."
     if bulk.refused:
         notice += f" {number(bulk.refused)} refused: {bulk.reasons[0]}"
     is_gone = offer.command is commands.REMOVE and bulk.changed and visit.back.startswith("job?")
@@ -84,7 +96,9 @@ def resolve(visit: Visit) -> Response:
         result = json.loads(fields.get("result", "null"))
     except (ValueError, RecursionError):
         raise InvalidInput('the result is JSON, so text needs quotes: "ch_1"') from None
-    command = commands.resolve(fields.get("effect"), verdict == "yes", result)
+    if not _NUMBER.fullmatch(seen := fields.get("calls", "")):
+        raise InvalidInput("the form does not say which calls you were shown")
+    command = commands.resolve(fields.get("effect"), verdict == "yes", result, calls=int(seen))
     wanted = JobFilter(ids=(fields.get("id", ""),))
     if reasons := BulkChange(visit.ledger, command, wanted, **visit.who).run().reasons:
         raise WrongState(reasons[0])

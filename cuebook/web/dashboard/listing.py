@@ -14,7 +14,7 @@ from cuebook.persistence import queries
 from cuebook.persistence.census import capped_counts
 from cuebook.persistence.search import Search
 from cuebook.persistence.summaries import read_summaries
-from cuebook.web.dashboard.changes import COMMANDS
+from cuebook.web.dashboard.changes import CAUSE_LENGTH, COMMANDS
 from cuebook.web.dashboard.formats import link
 from cuebook.web.dashboard.selection import page_of, place, typed_filters, wanted_jobs
 from cuebook.web.dashboard.visit import Visit
@@ -58,6 +58,7 @@ def failures(visit: Visit) -> Response:
     return visit.show(
         "failures.html",
         groups=groups[:MOST_GROUPS],
+        cause_length=CAUSE_LENGTH,
         left_out=len(groups[MOST_GROUPS:]),
         count=sum(count for _, count in groups),
         is_whole=found.horizon is None,
@@ -66,9 +67,11 @@ def failures(visit: Visit) -> Response:
 
 
 def search(visit: Visit) -> Response:
-    if not (text := visit.fields.get("q", "").strip()):
+    if not (text := (typed := visit.fields.get("q", "")).strip()):
         return visit.go("jobs")
     with visit.read() as connection:
+        if queries.numbers(connection, JobFilter(key=typed)):  # a key may have spaces around it
+            text = typed
         for wanted in JobFilter(ids=(text,)), JobFilter(key=text):
             if len(rows := read_summaries(connection, queries.numbers(connection, wanted))) == 1:
                 return visit.go(link("job", id=rows[0].id))

@@ -10,7 +10,7 @@ let freshAt = new Date();
 let pointedAt = -Infinity;
 
 function enhance() {
-  for (const each of all("[data-all], [data-back], #live")) each.hidden = false;
+  for (const each of all("[data-all], [data-shown], [data-back], #live")) each.hidden = false;
   for (const each of all("[data-copy]")) each.hidden = !navigator.clipboard;
   const selected = all("input[name=id]:checked").length;
   for (const each of all("[data-needs-selection]")) each.hidden = !selected;
@@ -27,14 +27,18 @@ function isInUse(region) {
 }
 
 // Rows come and go, so focus follows what an element does and not where it is.
-const identity = (each) => [each.getAttribute("href"), each.ariaLabel, each.closest("details")?.id].join();
+function identity(each) {
+  const copied = each.matches("[data-copy]") && each.previousElementSibling.textContent;
+  return [each.getAttribute("href") ?? (copied || each.textContent), each.ariaLabel, each.closest("details")?.id].join();
+}
 
 function replace(region, fresh) {
   for (const open of all("details[open]", region)) fresh.querySelector(`#${open.id}`)?.setAttribute("open", "");
   const focused = region.contains(document.activeElement) && document.activeElement;
-  const isSame = (each) => identity(each) === identity(focused) && (each.href || each.textContent === focused.textContent);
+  const isSame = (each) => identity(each) === identity(focused);
   const heir = focused && all(FOCUSABLE, fresh).find(isSame);
   region.replaceWith(fresh);
+  enhance(); // a hidden element cannot take the focus
   if (heir) heir.focus({ preventScroll: true });
 }
 
@@ -46,11 +50,10 @@ async function refresh() {
   if (response.redirected) throw new Error("you are signed out");
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!response.ok) throw new Error(page.querySelector("h1")?.textContent.toLowerCase() ?? response.status);
-  for (const region of all("[data-live]")) {
-    const fresh = page.getElementById(region.id);
-    if (fresh && !isInUse(region)) replace(region, fresh);
-  }
-  enhance();
+  const regions = all("[data-live]").filter((region) => page.getElementById(region.id));
+  const inUse = regions.filter(isInUse);
+  for (const region of regions) if (!inUse.includes(region)) replace(region, page.getElementById(region.id));
+  showLive(inUse.length > 0);
 }
 
 async function keepFresh() {
@@ -68,9 +71,9 @@ async function keepFresh() {
   setTimeout(keepFresh, PERIOD_MS);
 }
 
-function showLive() {
-  live.textContent = sessionStorage.paused ? "Not live" : "Live";
-  live.classList.toggle("off", Boolean(sessionStorage.paused));
+function showLive(isHeldBack) {
+  live.textContent = sessionStorage.paused ? "Not live" : isHeldBack ? "Waiting for you" : "Live";
+  live.classList.toggle("off", Boolean(sessionStorage.paused || isHeldBack));
 }
 
 document.addEventListener("click", async ({ target }) => {
