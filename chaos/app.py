@@ -11,7 +11,7 @@ recorder = Client(int(os.environ["CHAOS_RECORDER_PORT"]))
 
 book = Cuebook()
 lane = partial(book.lane, lease=rules.LEASE, retry=Retry(rules.ATTEMPTS, backoff=0.1))
-lane("default", concurrency=12)
+lane("default", concurrency=24)
 lane(rules.METERED_LANE, concurrency=4, rate=Rate(rules.RATE_LIMIT, rules.RATE_SECONDS))
 
 

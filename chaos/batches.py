@@ -21,7 +21,8 @@ def batch_from(first, size, seed):
         n: "text" if n % _RUSH_EVERY < _RUSH else _pick(chance, _ACTORS)
         for n in range(first, first + size)
     }
-    return Batch(jobs, _pick(chance, _STYLES))
+    style = "after a rollback" if first == 1 else _pick(chance, _STYLES)  # even in a short run
+    return Batch(jobs, style)
 
 
 def _pick(chance, weights):

@@ -18,6 +18,7 @@ class Processes:
         self.exits = {}  # the exit code of each process that ended before it was told to stop
         self._folder = folder
         self._running = {}
+        self._pids_used = set()
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._keeper = threading.Thread(target=self._keep, daemon=True)
@@ -28,7 +29,7 @@ class Processes:
         log = self._folder / f"{role}s.log"
         fork = partial(Fork, function, argument, env=env | settings, cwd=self._folder, log=log)
         with self._lock:
-            self._running[fork()] = role, fork
+            self._launch(role, fork)
 
     def pids(self, role):
         with self._lock:
@@ -68,8 +69,15 @@ class Processes:
             with self._lock:
                 for process in [each for each in self._running if not each.is_alive()]:
                     self.exits[process.pid] = process.exitcode
-                    role, fork = self._end(process)
-                    self._running[fork()] = role, fork
+                    self._launch(*self._end(process))
+
+    def _launch(self, role, fork):
+        """The evidence knows a process by its ID, which the system may hand out again."""
+        while (process := fork()).pid in self._pids_used:
+            process.kill()
+            process.join()
+        self._pids_used.add(process.pid)
+        self._running[process] = role, fork
 
     def _end(self, process):
         process.kill()
