@@ -1,7 +1,6 @@
 """The Dramatiq broker. Every way of sending ends in `enqueue_many`."""
 
 import math
-import threading
 import time
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -15,7 +14,7 @@ from cuebook.broker.actor import JobActor
 from cuebook.broker.consumer import LaneConsumer
 from cuebook.broker.hooks import HookedBroker
 from cuebook.broker.intake import Intake, Message
-from cuebook.broker.threads import HandOff
+from cuebook.broker.threads import take_over_consumer_thread
 from cuebook.compat.adoption import REPLACED, adopt
 from cuebook.compat.groups import Groups, gathering
 from cuebook.compat.results import LedgerResults
@@ -24,7 +23,7 @@ from cuebook.compat.stock import Stock
 from cuebook.middleware.signatures import is_async
 from cuebook.model.catalog import StockRules, rule_overrides
 from cuebook.model.checks import label
-from cuebook.model.errors import ConfigurationError, InvalidInput, WrongState
+from cuebook.model.errors import ConfigurationError, InvalidInput
 from cuebook.model.jobs import MAX_NAME_LENGTH
 from cuebook.model.schedules import SCHEDULE_OPTIONS, schedule_of
 from cuebook.persistence import lanes, sending
@@ -114,11 +113,7 @@ class LedgerBroker(HookedBroker):
         return sent
 
     def consume(self, queue_name: str, prefetch: int = 1, timeout: int = 30000) -> LaneConsumer:
-        # Dramatiq does not say which worker asks, but its consumer thread holds that one's queue.
-        hand_off = getattr(threading.current_thread(), "work_queue", None)
-        if not isinstance(hand_off, HandOff):
-            raise WrongState("only a Dramatiq Worker can consume from Cuebook")
-        return LaneConsumer(hand_off.open_feed(queue_name), timeout / 1000)
+        return LaneConsumer(take_over_consumer_thread().open_feed(queue_name), timeout / 1000)
 
     def get_results_backend(self) -> LedgerResults:
         return self._results

@@ -1,6 +1,5 @@
 """Turns messages into the jobs to store: checks, hooks and defaults. Nothing is written here."""
 
-from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
@@ -31,7 +30,8 @@ class Intake:
             raise InvalidInput("pass session= to send_many itself, not to its messages")
         is_proxy = isinstance(message, dramatiq.MessageProxy)
         # Hooks write to the options, so they are a copy.
-        message = replace(message.copy() if is_proxy else message, options=options)
+        call = message.queue_name, message.actor_name, message.args, message.kwargs
+        message = dramatiq.Message(*call, options, message.message_id, message.message_timestamp)
         if (job := running.get()) is not None and job.id == message.message_id:
             # How Dramatiq's middleware defers a message. The new job does any retrying.
             message, job._attempt.handed_on = message.copy(message_id=str(uuid4())), True

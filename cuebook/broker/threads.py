@@ -9,6 +9,7 @@ from typing import Any, cast
 import dramatiq
 
 from cuebook.job.wakeups import Wakeups
+from cuebook.model.errors import WrongState
 
 
 class HandOff:
@@ -40,6 +41,15 @@ class HandOff:
 
     def task_done(self) -> None:
         pass
+
+
+def take_over_consumer_thread() -> HandOff:
+    """Dramatiq does not say which worker asks, but its consumer thread holds that one's queue."""
+    thread: Any = threading.current_thread()
+    if not isinstance(hand_off := getattr(thread, "work_queue", None), HandOff):
+        raise WrongState("only a Dramatiq Worker can consume from Cuebook")
+    thread.handle_delayed_messages = lambda: None  # it looks after each job, and none is parked
+    return hand_off
 
 
 class ThreadPool:

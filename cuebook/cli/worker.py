@@ -1,3 +1,4 @@
+import gc
 from contextlib import ExitStack
 from functools import partial
 
@@ -38,6 +39,7 @@ def start_worker(book: Cuebook, stack: ExitStack, lanes: list[str] | None = None
     book.broker.emit_after("process_boot")
     running = book.worker(lanes).start()
     stack.callback(_stop, running)
+    gc.freeze()  # what was imported stays, so collections need not walk it again and again
     return running
 
 

@@ -16,13 +16,14 @@ from cuebook.job.wakeups import Wakeups
 from cuebook.logs import error_fields, log
 from cuebook.model.errors import LedgerUnavailable
 from cuebook.persistence import settling
-from cuebook.persistence.connections.pool import Pool
+from cuebook.persistence.connections.pool import Kept, Pool
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.progress import Kind, Write, write_progress
 from cuebook.persistence.settling import Receipt
 
 _LOCKED_ROW_POLL = 0.02
 _LONGEST_PAUSE = 1.0
+_KEEP_CONNECTION = 0.1
 
 
 @dataclass(slots=True)
@@ -64,6 +65,7 @@ class _Inbox(queue.SimpleQueue[Pending | None]):
 class Committer:
     def __init__(self, ledger: Ledger, pool: Pool) -> None:
         self._ledger, self._pool = ledger, pool
+        self._kept = Kept(pool)
         self.wakeups = Wakeups()
         self._quick, self._careful = _Inbox(), _Inbox()
         self._open, self._door = True, threading.Lock()
@@ -92,7 +94,10 @@ class Committer:
 
     def _run_quick(self) -> None:
         while not self._quick.closed:
-            batch = self._quick.gather(self.wakeups)
+            batch = self._quick.gather(self.wakeups, _KEEP_CONNECTION)
+            if not batch and not self._quick.closed:
+                self._kept.release()
+                batch = self._quick.gather(self.wakeups)
             routed = [(pending, pending.route.careful) for pending in batch]
             written = self._write_quickly([p.write for p, careful in routed if not careful])
             for pending, careful in routed:
@@ -104,14 +109,14 @@ class Committer:
                     pending.finish(
                         settling.COMPLETED if write.kind is Kind.END else settling.ACCEPTED
                     )
+        self._kept.release()
         self._careful.put(None)
 
     def _write_quickly(self, writes: list[Write]) -> set[tuple[int, int]]:
         if not writes:
             return set()
         try:
-            with self._pool.write() as connection:
-                return write_progress(connection, writes)
+            return self._kept.write(lambda connection: write_progress(connection, writes))
         except Exception:
             return set()  # writes are safe to repeat, and the careful thread finds the cause
 

@@ -28,6 +28,7 @@ T = TypeVar("T")
 _CANCEL_POLL = 0.5
 _MOST_STEPS = 2**53
 _POLICIES = {"hold": IfUnknown.HOLD, "repeat": IfUnknown.REPEAT}
+_POLICY_NAMES = tuple(_POLICIES)
 
 running: ContextVar["Job | None"] = ContextVar("cuebook_job", default=None)
 
@@ -106,12 +107,12 @@ class Job:
         label("an effect's name", name, limit=MAX_KEY_LENGTH, error=InvalidInput)
         if not callable(call):
             raise InvalidInput("an effect's call must be a function of the reference")
-        if iscoroutinefunction(call) or iscoroutinefunction(if_unknown):
+        if iscoroutinefunction(call) or (callable(if_unknown) and iscoroutinefunction(if_unknown)):
             raise InvalidInput("an effect's call and lookup must not be async: nothing awaits them")
         if callable(if_unknown):
             policy, lookup = IfUnknown.LOOKUP, if_unknown
         else:
-            known_names("if_unknown", [if_unknown], tuple(_POLICIES), InvalidInput)
+            known_names("if_unknown", [if_unknown], _POLICY_NAMES, InvalidInput)
             policy, lookup = _POLICIES[if_unknown], None
         if deadline is not None:
             deadline = seconds("deadline", deadline, minimum=0.001, error=InvalidInput)

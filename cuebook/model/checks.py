@@ -49,7 +49,7 @@ def label(name: str, value: object, *, limit: int, error: type[CuebookError]) ->
         raise error(f"{name} must be a string, not {type(value).__name__}")
     if not 0 < len(value) <= limit:
         raise error(f"{name} must have 1 to {limit} characters, not {len(value)}")
-    if storable(value) != value:
+    if not value.isprintable() and storable(value) != value:
         raise error(f"{name} must not contain NUL or a lone surrogate")
     return str.__str__(value)
 

@@ -9,7 +9,7 @@ MAX_KEY_LENGTH = 512
 MAX_NAME_LENGTH = 128
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class NewJob:
     id: str
     lane: str

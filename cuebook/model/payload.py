@@ -3,13 +3,13 @@
 import json
 import math
 
+import orjson
+
 from cuebook.model.errors import InvalidInput
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 64
 _MAX_INTEGER_BITS = 14_000  # Python refuses to print more than 4,300 digits
-
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 class TooLarge(InvalidInput):
@@ -26,14 +26,21 @@ def to_json(what: str, value: object) -> str:
     """Errors give the place and the type of a bad value, never the value itself."""
     try:
         if _weigh(value, MAX_DEPTH, MAX_BYTES) >= 0:
-            text = _encode(value)
-            if len(text.encode()) <= MAX_BYTES:
-                return text
+            encoded = _encode(value)
+            if len(encoded) <= MAX_BYTES:
+                return encoded.decode()
     except _Refusal as refusal:
         raise InvalidInput(f"{what}{refusal.path[:120]} {refusal.reason}") from None
     except UnicodeEncodeError:
         raise InvalidInput(f"{what} holds a lone surrogate, which is not valid text") from None
     raise TooLarge(f"{what} is too large: the limit is 1 MiB of JSON; pass an ID instead")
+
+
+def _encode(value: object) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:  # it stops at 64-bit integers
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
 
 
 def _weigh(value: object, depth: int, room: int) -> int:

@@ -15,6 +15,7 @@ from cuebook.model.errors import InvalidInput
 from cuebook.model.payload import MAX_BYTES, TooLarge, to_json
 
 _ENCODED = "="  # no JSON starts with it
+_read_json = json.JSONDecoder().raw_decode
 
 
 def encode_message(message: dramatiq.Message[Any], options: dict[str, Any], *, exact: bool) -> str:
@@ -57,7 +58,7 @@ def encode_result(result: Any) -> str:
 def decode(stored: str) -> Any:
     if stored[0] == _ENCODED:
         return dramatiq.get_encoder().decode(b64decode(stored[1:]))
-    return json.loads(stored)
+    return _read_json(stored)[0]
 
 
 def peek(stored: str | None, otherwise: Any = None) -> Any:

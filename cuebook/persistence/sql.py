@@ -3,16 +3,18 @@
 A batch travels as one JSON parameter: it costs a single round trip whatever its size.
 """
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 
-pack = json.JSONEncoder(separators=(",", ":")).encode
+
+def pack(batch: object) -> str:
+    return orjson.dumps(batch).decode()
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,17 @@
 """Connections for the engine's own short statements, apart from those that hosts and actors use."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import TypeVar
 
 import sqlalchemy as sa
 
 from cuebook.model.errors import LedgerUnavailable
 from cuebook.persistence.connections import sqlite
 from cuebook.persistence.connections.failures import explain
+
+T = TypeVar("T")
 
 
 class Pool:
@@ -17,7 +20,7 @@ class Pool:
     def __init__(self, engine: sa.Engine, begin: str) -> None:
         self.engine = engine
         self._begin = begin
-        self._one_writer = engine.dialect.name == "sqlite"
+        self.one_writer = engine.dialect.name == "sqlite"
         self._turn = threading.Lock()
 
     @contextmanager
@@ -31,7 +34,7 @@ class Pool:
 
     def write(self) -> AbstractContextManager[sa.Connection]:
         """For work that is one statement on PostgreSQL, though perhaps several on SQLite."""
-        return self.transaction() if self._one_writer else self.read()
+        return self.transaction() if self.one_writer else self.read()
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
@@ -45,7 +48,7 @@ class Pool:
     @contextmanager
     def _take_turn(self) -> Iterator[None]:
         """SQLite's own wait for the write lock polls; a lock among threads hands over at once."""
-        if not self._one_writer:
+        if not self.one_writer:
             yield
             return
         if not self._turn.acquire(timeout=sqlite.BUSY_TIMEOUT):
@@ -54,3 +57,29 @@ class Pool:
             yield
         finally:
             self._turn.release()
+
+
+class Kept:
+    """One thread's writes in quick succession, without going to the pool for each."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._lease = ExitStack()
+        self._connection: sa.Connection | None = None
+
+    def write(self, work: Callable[[sa.Connection], T]) -> T:
+        if self._pool.one_writer:
+            with self._pool.write() as connection:
+                return work(connection)
+        if self._connection is None:
+            self._connection = self._lease.enter_context(self._pool.read())
+        try:
+            return work(self._connection)
+        except BaseException:
+            self._connection = None
+            with self._lease:  # which explains the error
+                raise
+
+    def release(self) -> None:
+        self._connection = None
+        self._lease.close()

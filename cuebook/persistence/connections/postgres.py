@@ -7,7 +7,6 @@ from typing import Any
 import psycopg
 import sqlalchemy as sa
 from psycopg.abc import RV, PQGen
-from psycopg.pq import TransactionStatus
 from sqlalchemy import event
 
 from cuebook.persistence.connections.wire import Wire
@@ -50,7 +49,9 @@ def create_engine(url: sa.URL, *, for_host: bool, **pool: Any) -> sa.Engine:
         **options,
         **pool,
     )
-    if not for_host:
+    if for_host:
+        vars(engine.dialect).update(connect=Wire.connect, do_ping=Wire.ping)
+    else:
         event.listen(engine, "do_connect", _connect_impatiently)
         vars(engine.dialect)["run_statement"] = run_on_wire  # see `Statement`
     return engine
@@ -71,19 +72,13 @@ def _connect_impatiently(
 
 
 def run_on_wire(connection: sa.Connection, statement: str, values: dict[str, object]) -> Any:
-    """Fails as SQLAlchemy would. The connection's driver connection must be a `Wire`."""
+    """The connection's driver connection must be a `Wire`."""
     wire: Any = connection.connection.driver_connection
     try:
         return wire.run(statement, values)
-    except psycopg.Error as error:
-        if lost := wire.closed or wire.pgconn.transaction_status == TransactionStatus.ACTIVE:
-            connection.invalidate()
-        raise sa.exc.DBAPIError.instance(
-            statement, None, error, psycopg.Error, connection_invalidated=lost
-        ) from error
-    except BaseException:  # an interrupt leaves the reply unread
-        connection.invalidate()
-        raise
+    except BaseException as error:
+        # As for its own statements: wraps the error, and after a disconnect renews the whole pool.
+        connection._handle_dbapi_exception(error, statement, None, None, None)
 
 
 def identity(connection: sa.Connection) -> tuple[object, ...]:

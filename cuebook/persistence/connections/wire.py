@@ -38,6 +38,12 @@ class Wire(psycopg.Connection[Any]):
             columns.append([None if (v := get(row, column)) is None else read(v) for row in rows])
         return list(zip(*columns, strict=True))
 
+    def ping(self) -> bool:
+        """One call into libpq, where SQLAlchemy's gives up the GIL several times."""
+        if (result := self.pgconn.exec_(b"")).status != ExecStatus.EMPTY_QUERY:
+            raise psycopg.OperationalError(result.get_error_message())
+        return True
+
     @cached_property
     def _names(self) -> dict[bytes, bytes]:
         return {}
