@@ -1,22 +1,12 @@
 """`cuebook` commands in real processes, forked from one that has already done the slow imports."""
 
-import multiprocessing
 import os
 import sys
 import uuid
 from pathlib import Path
 
 from cuebook.cli import main
-
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    [
-        *(f"cuebook.cli.{name}" for name in ("worker", "scheduler", "serve", "notify")),
-        *(f"cuebook.actors.{name}" for name in ("commerce", "credentials")),
-        *("cuebook.persistence.schema", "cuebook.transport.redis", "psycopg", "httpcore"),
-        *("alembic.command", "alembic.config", "email_validator", "phonenumbers"),
-    ]
-)
+from tests.support.forks import forks
 
 
 class Command:
@@ -26,7 +16,7 @@ class Command:
         self._files = [Path(cwd, f"{uuid.uuid4().hex}.printed") for _ in ("stdout", "stderr")]
         for file in self._files:
             file.touch()
-        self.process = _FORKS.Process(target=_run, args=(arguments, env, cwd, self._files))
+        self.process = forks.Process(target=_run, args=(arguments, env, cwd, self._files))
         self.process.start()
 
     def __enter__(self):

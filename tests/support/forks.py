@@ -9,8 +9,10 @@ import subprocess
 forks = multiprocessing.get_context("forkserver")
 forks.set_forkserver_preload(
     [
-        *("cuebook.cli.worker", "cuebook.cli.scheduler", "cuebook.transport.redis"),
-        *("cuebook.persistence.connections.postgres", "alembic.command", "alembic.config"),
+        *(f"cuebook.cli.{name}" for name in ("worker", "scheduler", "serve", "notify")),
+        *(f"cuebook.actors.{name}" for name in ("commerce", "credentials")),
+        *("cuebook.persistence.connections.postgres", "cuebook.transport.redis", "httpcore"),
+        *("alembic.command", "alembic.config", "email_validator", "phonenumbers"),
     ]
 )
 
