@@ -19,7 +19,7 @@ def environment(store, **variables):
     return inherited | {
         "CUEBOOK_DATABASE_URL": store.database_url,
         "CUEBOOK_REDIS_URL": store.redis_url,
-        "CUEBOOK_LOG_LEVEL": os.environ.get("CUEBOOK_LOG_LEVEL", "warning"),
+        "CUEBOOK_LOG_LEVEL": os.environ.get("CUEBOOK_LOG_LEVEL", "info"),
         "WORKER_HEARTBEAT_PATH": str(store.folder / "heartbeat"),
         "NODE_PATH": str(NODE_MODULES),
         **variables,

@@ -1,10 +1,14 @@
 """The guarantees. Each check yields what is wrong with one job, or with the whole run."""
 
+import math
 from bisect import bisect_left
 from collections import Counter
 
 from chaos import rules
 from chaos.recorder import ACTED
+
+# From a claim until a worker that lives has saved what it knows, through overlapping outages.
+_LONGEST_DOUBT_MS = 30_000
 
 
 def ended_or_held(n, story, evidence):
@@ -30,6 +34,12 @@ def hold_called_once(n, story, evidence):
         yield f"called again after the provider had acted: {[call.answer for call in calls]}"
 
 
+def lookup_heeded(n, story, evidence):
+    verbs = [e.verb for e in story.events if e.verb == "call" or e in story.heard("lookup", "done")]
+    if "lookup" in verbs and "call" in verbs[verbs.index("lookup") :]:
+        yield "called again after a lookup had found the first call"
+
+
 def calls_on_record(n, story, evidence):
     calls, fates = story.heard("call"), Counter(dispatch.fate for dispatch in story.dispatches)
     if len(calls) > fates.total():
@@ -44,10 +54,16 @@ def held_for_a_reason(n, story, evidence):
     """A worker that lives records what it learns, and knows of a call that it never made."""
     if story.state == "held":
         unknown = {dispatch.fence for dispatch in story.dispatches if dispatch.fate == "unknown"}
-        callers = {claim.pid for claim in story.claims if claim.fence in unknown}
+        died = any(
+            evidence.killed.get(claim.pid, math.inf) - claim.at < _LONGEST_DOUBT_MS
+            and claim.outcome == "lost"
+            for claim in story.claims
+            if claim.fence in unknown
+        )
+        hung_up = [call.answer for call in story.heard("call")][-1:] == ["silent"]
         if not unknown:
             yield "is held with no unknown dispatch"
-        elif not (callers & evidence.killed or story.heard("call", "silent")):
+        elif not (died or hung_up):
             yield "is held, although its worker lived and the provider answered"
 
 
@@ -84,7 +100,7 @@ def within_rate(evidence):
 def workers_survive(evidence):
     """One that cannot reach the database at boot exits by design, before it starts any job."""
     working = {e.pid for story in evidence.stories.values() for e in story.heard("start")}
-    for pid in working & evidence.exits.keys() - evidence.killed:
+    for pid in working & evidence.exits.keys() - evidence.killed.keys():
         yield f"worker {pid} exited with {evidence.exits[pid]}"
 
 
@@ -120,6 +136,7 @@ GUARANTEES = {
     "Every accepted job ended or is held": _each_job(ended_or_held),
     "No rolled-back job ran": _each_job(rolled_back_never_ran),
     "No hold effect was called twice": _each_job(hold_called_once),
+    "No call followed a lookup that found one": _each_job(lookup_heeded),
     "Every call is in the ledger, under one reference": _each_job(calls_on_record),
     "Every held job has a dispatch with no outcome": _each_job(held_for_a_reason),
     "Completing transactions committed exactly once": _each_job(work_done_once),

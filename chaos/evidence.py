@@ -55,7 +55,7 @@ class Story:
 @dataclass
 class Evidence:
     stories: dict[int, Story]  # a job that was to be rolled back has a negative number
-    killed: set[int] = field(default_factory=set)
+    killed: dict[int, float] = field(default_factory=dict)
     exits: dict[int, int] = field(default_factory=dict)
 
 

@@ -46,7 +46,9 @@ def freeze_worker_in_job(stage, chance):
 def kill_producer(stage, chance):
     def deaths():
         exits = stage.processes.exits.copy()
-        return sum(exits[pid] == -signal.SIGKILL for pid in exits.keys() - stage.processes.killed)
+        return sum(
+            exits[pid] == -signal.SIGKILL for pid in exits.keys() - stage.processes.killed.keys()
+        )
 
     before = deaths()
     stage.send_next(10, style="then die")

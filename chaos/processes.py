@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from contextlib import suppress
 from functools import partial
 
@@ -14,7 +15,7 @@ _SETTINGS = ("CUEBOOK_", "WORKER_", "OTEL_")  # not inherited, since they may na
 
 class Processes:
     def __init__(self, folder):
-        self.killed = set()
+        self.killed = {}  # when, in milliseconds
         self.exits = {}  # the exit code of each process that ended before it was told to stop
         self._folder = folder
         self._running = {}
@@ -42,7 +43,7 @@ class Processes:
                 if process.pid == pid and process.is_alive():
                     process.send_signal(number)
                     if number == signal.SIGKILL:
-                        self.killed.add(pid)
+                        self.killed[pid] = time.time() * 1000
                     return True
         return False
 

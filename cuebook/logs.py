@@ -11,8 +11,11 @@ logger = logging.getLogger("cuebook")
 def log(level: int, event: str, **fields: object) -> None:
     """Fields are IDs, names and numbers: never arguments, keys or an actor's error text."""
     if logger.isEnabledFor(level):
-        pairs = "".join(f" {name}={value}" for name, value in fields.items())
-        logger.log(level, "%s%s", event, pairs, extra={"cuebook": {"event": event, **fields}})
+        pairs = "".join([f" {name}={value}" for name, value in fields.items()])
+        # Not `logger.log`, which would walk the stack only to find this function.
+        record = logger.makeRecord(logger.name, level, __file__, 0, "%s%s", (event, pairs), None)
+        record.cuebook = {"event": event, **fields}
+        logger.handle(record)
 
 
 def error_fields(error: BaseException) -> dict[str, str]:

@@ -54,7 +54,9 @@ def _compare(bench, small, huge, ledger):
 def _drain(bench, store, workload, concurrency):
     backlog, done = ledgers.waiting(store), ledgers.completions(store)
     with start_worker(store, workload, concurrency) as worker:
-        return time_drain(worker, done, backlog, bench.options.seconds) | {"waiting": backlog}
+        return time_drain(worker, done, min(backlog, SMALL), bench.options.seconds) | {
+            "waiting": backlog
+        }
 
 
 def report(results):

@@ -12,6 +12,7 @@ from cuebook.cli.tables import print_section
 
 CASE = "idle worker"
 WARM_UP = 5
+LONG_GAP = 3  # so that a worker which backs off when idle has done so
 
 
 def measure(bench):
@@ -25,6 +26,7 @@ def measure(bench):
 def _waits(bench, system, pings):
     # Uneven, so that sends do not fall into step with a worker's polling.
     gaps = [random.uniform(0.05, 0.15) for _ in range(WARM_UP + pings)]
+    gaps[-1] = LONG_GAP
     with (
         bench.filled(system, ALREADY_WAITING) as store,
         start_worker(store, PING, *PING.concurrencies) as worker,

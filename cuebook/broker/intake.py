@@ -52,7 +52,7 @@ class Intake:
         elif isinstance(actor, JobActor):
             priority = actor.priority
         else:  # Dramatiq's scale has no bounds, and its default is 0.
-            priority = min(max(actor.priority + DEFAULT_PRIORITY, 0), MAX_PRIORITY)
+            priority = round(min(max(actor.priority + DEFAULT_PRIORITY, 0), MAX_PRIORITY))
         exact &= isinstance(actor, JobActor)
         if not exact and isinstance(late := delay or message.options.get("delay"), int | float):
             delay = max(late, 0)  # Dramatiq runs it at once

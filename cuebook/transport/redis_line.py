@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from typing import Any
 
 import redis
@@ -13,15 +14,14 @@ class Line:
     def __init__(self, pool: redis.ConnectionPool) -> None:
         self._pool = pool
         self._reset()
+        _lines.add(self)
 
     def _reset(self) -> None:
-        self._pid, self._lock = os.getpid(), threading.Lock()
+        self._lock = threading.Lock()
         self._connection: Any = self._pool.connection_class(**self._pool.connection_kwargs)
         self._unanswered = False
 
     def send(self, *command: Any) -> None:
-        if self._pid != os.getpid():
-            self._reset()
         with self._lock:
             self._read_reply()
             self._connection.send_command(*command)
@@ -40,3 +40,14 @@ class Line:
                 self._connection.can_read()  # raises if the server has hung up since
             except redis.ConnectionError:
                 self._connection.disconnect()  # sending connects again, or fails
+
+
+_lines: weakref.WeakSet[Line] = weakref.WeakSet()
+
+
+def _forget_parents_connections() -> None:
+    for line in _lines:
+        line._reset()
+
+
+os.register_at_fork(after_in_child=_forget_parents_connections)

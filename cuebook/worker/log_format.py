@@ -3,6 +3,7 @@
 import logging
 import os
 from functools import partial, reduce
+from typing import Any
 
 import structlog
 from dramatiq.cli import LOGFORMAT
@@ -11,6 +12,7 @@ from structlog.typing import EventDict, Processor
 
 from cuebook.job.job import running
 from cuebook.variables import Variables
+from cuebook.worker.own_lines import OwnLines
 from cuebook.worker.redaction import parse_paths, redact
 
 
@@ -18,11 +20,13 @@ def log_formatter(variables: Variables) -> logging.Formatter:
     """Raises if `LOG_REDACT_PATHS` is invalid."""
     terminal = os.isatty(2)
     render: Processor = structlog.processors.JSONRenderer()
-    if terminal or (variables.text("CUEBOOK_ENV") or "").lower() != "production":
+    as_json = not terminal and (variables.text("CUEBOOK_ENV") or "").lower() == "production"
+    if not as_json:
         render = structlog.dev.ConsoleRenderer(
             colors=terminal, exception_formatter=structlog.dev.plain_traceback
         )
-    return ProcessorFormatter(
+    hide = partial(_redact, parse_paths(variables.text("LOG_REDACT_PATHS")))
+    general = ProcessorFormatter(
         foreign_pre_chain=[structlog.stdlib.ExtraAdder(), _own_fields],
         processors=[
             _job_fields,
@@ -30,10 +34,17 @@ def log_formatter(variables: Variables) -> logging.Formatter:
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.format_exc_info,
             ProcessorFormatter.remove_processors_meta,
-            partial(_redact, parse_paths(variables.text("LOG_REDACT_PATHS"))),
+            hide,
             render,
         ],
     )
+    if terminal:
+        return general
+
+    def prepare(event: EventDict) -> dict[str, Any]:
+        return dict(hide(None, "", _job_fields(None, "", event)))
+
+    return OwnLines(general, prepare, as_json=as_json)
 
 
 def route_structlog() -> None:
@@ -66,6 +77,7 @@ def quieten_libraries(*names: str) -> None:
 
 
 def _own_fields(logger: object, method: str, event: EventDict) -> EventDict:
+    event.pop("message", None)  # another handler's rendering of the line, which is not redacted
     fields = event.pop("cuebook", {})
     return {**event, **fields}
 

@@ -35,7 +35,7 @@ def erring(attempts):
 
 
 def judge(stories, **exits):
-    return list(violations(Evidence(stories, {KILLED}, **exits)))
+    return list(violations(Evidence(stories, {KILLED: 100}, **exits)))
 
 
 def test_sound_evidence_passes():
@@ -56,6 +56,9 @@ def test_sound_evidence_passes():
         (replace(PAID, events=[START, CALL, Event("lookup", 1, 1, PID, "new")]), "one reference"),
         (replace(HELD, dispatches=[Dispatch(1, "not_sent")]), "held job"),
         (replace(HELD, claims=[Claim(1, 1, PID, 0, "lost")]), "held job"),
+        (replace(HELD, claims=[Claim(1, 1, KILLED, -60_000, "lost")]), "held job"),
+        (replace(HELD, claims=[Claim(1, 1, KILLED, 0, "error")]), "held job"),
+        (replace(PAID, events=[START, CALL._replace(verb="lookup"), CALL]), "followed a lookup"),
         (replace(PAID, writes=PAID.writes * 2), "exactly once"),
         (replace(HELD, writes=PAID.writes), "exactly once"),
         (replace(PAID, writes=[*PAID.writes, Write(1, KILLED, False, None)]), "stale"),

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,7 @@ def test_every_guarantee_is_kept_through_every_kind_of_fault(options, faults):
     assert result.stdout.count("| Kept |") == len(GUARANTEES)
     assert all(f"| {fault.name} | 1 |" in result.stdout for fault in faults)
     assert "| Attempts lost with their lease | 0 |" not in result.stdout
+    assert not re.search(r"Fullest rate window.* \| 0 \|", result.stdout)
     assert "| Jobs rolled back | 0 |" not in result.stdout
 
 

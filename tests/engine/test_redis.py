@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import time
@@ -7,6 +8,7 @@ import pytest
 
 from cuebook import ConfigurationError, Cuebook
 from cuebook.operations.status import read_status
+from cuebook.transport.redis_queue import RedisQueue
 from cuebook.worker import health, reporting
 from tests.support.backends import only
 from tests.support.servers import Redis
@@ -22,7 +24,7 @@ def send_through(url, tmp_path, **options):
 def test_redis_holds_job_numbers_only(tmp_path):
     with Redis() as server, server.client() as client:
         send_through(server.url, tmp_path, args=("a@example.com",), key="order-7")
-        assert client.keys() == [b"cuebook:lane:default"]
+        assert eventually(client.keys) == [b"cuebook:lane:default"]
         assert client.zrange("cuebook:lane:default", 0, -1) == [b"000000000000001"]
 
 
@@ -46,7 +48,7 @@ def test_a_job_is_published_only_after_its_commit(book, backend, redis_server):
 def test_rediss_means_tls_1_3_with_a_verified_certificate(tmp_path, versions, trusted, used):
     with Redis(tls=versions) as server, server.client() as client:
         assert send_through(server.url if trusted else server.bare_url, tmp_path) == 1
-        assert bool(client.keys()) == used
+        eventually(lambda: bool(client.keys()) == used)
 
 
 @pytest.mark.parametrize(
@@ -93,3 +95,11 @@ def test_jobs_flow_while_redis_fails_and_it_is_used_again_after(tmp_path, monkey
             end()
             eventually(lambda: not shows_fallback())
             eventually(lambda: unserved.send() and client.exists("cuebook:lane:unserved"))
+
+
+def test_a_forked_child_does_not_share_the_line_that_a_thread_of_its_parent_holds(redis_server):
+    with closing(RedisQueue(redis_server.url, "forked")) as queue, queue._line._lock:
+        child = multiprocessing.get_context("fork").Process(target=queue.close, daemon=True)
+        child.start()
+        child.join(30)
+    assert child.exitcode == 0

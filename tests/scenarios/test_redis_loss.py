@@ -37,7 +37,7 @@ def test_a_redis_that_runs_out_of_memory_loses_no_job_and_fails_no_send(tmp_path
     ):
         idle, queue = book.actor(lambda: None, actor_name="idle"), "cuebook:lane:default"
         idle.send_many(idle.message() for _ in range(500))
-        assert client.zcard(queue) == 500
+        eventually(lambda: client.zcard(queue) == 500)
 
         def queue_is_gone_or_full():
             filler = client.pipeline(transaction=False)

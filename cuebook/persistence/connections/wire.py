@@ -17,7 +17,7 @@ from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
 _PARAMETER = re.compile(r":(\w+)")
-_DONE = (ExecStatus.TUPLES_OK, ExecStatus.COMMAND_OK)
+_DONE = (ExecStatus.TUPLES_OK, ExecStatus.COMMAND_OK, ExecStatus.EMPTY_QUERY)
 _BY_TYPE: dict[int, Callable[[bytes], object]] = {16: b"t".__eq__, 20: int, 21: int, 23: int}
 
 
@@ -39,9 +39,8 @@ class Wire(psycopg.Connection[Any]):
         return list(zip(*columns, strict=True))
 
     def ping(self) -> bool:
-        """One call into libpq, where SQLAlchemy's gives up the GIL several times."""
-        if (result := self.pgconn.exec_(b"")).status != ExecStatus.EMPTY_QUERY:
-            raise psycopg.OperationalError(result.get_error_message())
+        self.pgconn.send_query(b"")
+        self._result()
         return True
 
     @cached_property
@@ -80,6 +79,8 @@ def _numbered(statement: str) -> tuple[bytes, list[str]]:
 def _to_text(value: object) -> bytes | None:
     if value is None:
         return None
-    if "\0" in (text := str(value)):  # libpq would cut the text there
+    if "\0" in (
+        text := value if isinstance(value, str) else str(value)
+    ):  # libpq would cut the text there
         raise psycopg.DataError("PostgreSQL cannot store a NUL")
     return text.encode()

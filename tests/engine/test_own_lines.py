@@ -1,0 +1,28 @@
+import json
+import logging
+
+import pytest
+
+from cuebook import State
+from cuebook.logs import log
+from cuebook.variables import Variables
+from cuebook.worker.log_format import log_formatter
+
+
+@pytest.mark.parametrize("environment", ["development", "production"])
+def test_they_read_as_structlog_would_write_them(environment, caplog, monkeypatch):
+    monkeypatch.setenv("CUEBOOK_ENV", environment)
+    monkeypatch.setenv("LOG_REDACT_PATHS", "lane")
+    fields = {"lane": "hidden", "state": State.HELD, "seconds": 0.25, "why": "a b=\n'c'"}
+    log(logging.WARNING, "job held", **fields, none=None, reason=OSError("مرحبا"))
+    log(logging.ERROR, "bare")
+    formatter = log_formatter(Variables())
+
+    def timeless(line):
+        if environment == "production":
+            return json.loads(line) | {"timestamp": ""}
+        return line.partition("Z ")[2].rstrip()
+
+    for record in caplog.records:
+        assert timeless(formatter.format(record)) == timeless(formatter.general.format(record))
+    assert "hidden" not in formatter.format(caplog.records[0])
