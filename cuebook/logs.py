@@ -1,11 +1,17 @@
 """Cuebook's log lines. They go through `logging`, so a host's own set-up decides where to."""
 
 import logging
+import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import TextIO
 
 from cuebook.model.errors import CuebookError, LedgerUnavailable, SchemaMismatch
 
 logger = logging.getLogger("cuebook")
+
+_LINES_AT_ONCE = 8  # a pipe that several processes share takes only 4 KiB in one piece
 
 
 def log(level: int, event: str, **fields: object) -> None:
@@ -28,3 +34,36 @@ def error_fields(error: BaseException) -> dict[str, str]:
     for frame, line in traceback.walk_tb(error.__traceback__):
         fields["at"] = f"{frame.f_globals.get('__name__')}:{line}"
     return fields
+
+
+class _Burst(threading.local):
+    lines: "dict[BurstHandler, list[str]] | None" = None
+
+
+_burst = _Burst()
+
+
+@contextmanager
+def in_one_write() -> Iterator[None]:
+    """This thread's lines go out together at the end, since each write gives up the GIL."""
+    lines: dict[BurstHandler, list[str]] = {}
+    _burst.lines = lines
+    try:
+        yield
+    finally:
+        _burst.lines = None
+        for handler, texts in lines.items():
+            for start in range(0, len(texts), _LINES_AT_ONCE):
+                with suppress(OSError, ValueError), handler.lock or nullcontext():
+                    handler.stream.write("\n".join(texts[start : start + _LINES_AT_ONCE]) + "\n")
+                    handler.stream.flush()
+
+
+class BurstHandler(logging.StreamHandler[TextIO]):
+    def emit(self, record: logging.LogRecord) -> None:
+        if _burst.lines is None:
+            return super().emit(record)
+        try:
+            return _burst.lines.setdefault(self, []).append(self.format(record))
+        except Exception:
+            return self.handleError(record)

@@ -2,6 +2,7 @@
 
 import logging
 
+from cuebook.logs import BurstHandler
 from cuebook.model.checks import known_names
 from cuebook.model.errors import ConfigurationError
 from cuebook.variables import Variables
@@ -15,7 +16,7 @@ def configure_logs(default_level: str = "info") -> None:
     variables = Variables()
     level = (variables.text("CUEBOOK_LOG_LEVEL") or default_level).lower()
     known_names("CUEBOOK_LOG_LEVEL", [level], _LEVELS, ConfigurationError)
-    handler = logging.StreamHandler()
+    handler = BurstHandler()
     handler.setFormatter(log_formatter(variables))
     if not logging.getLogger().handlers:
         logging.basicConfig(handlers=[handler], level=level.upper())

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cuebook.job.wakeups import Wakeups
-from cuebook.logs import error_fields, log
+from cuebook.logs import error_fields, in_one_write, log
 from cuebook.model.errors import LedgerUnavailable
 from cuebook.persistence import settling
 from cuebook.persistence.connections.pool import Kept, Pool
@@ -98,19 +98,22 @@ class Committer:
             if not batch and not self._quick.closed:
                 self._kept.release()
                 batch = self._quick.gather(self.wakeups)
-            routed = [(pending, pending.route.careful) for pending in batch]
-            written = self._write_quickly([p.write for p, careful in routed if not careful])
+            self._commit_quickly(batch)
+        self._kept.release()
+        self._careful.put(None)
+
+    def _commit_quickly(self, batch: list[Pending]) -> None:
+        routed = [(pending, pending.route.careful) for pending in batch]
+        written = self._write_quickly([p.write for p, careful in routed if not careful])
+        with in_one_write():
             for pending, careful in routed:
                 write = pending.write
                 if careful or (write.claim.number, write.claim.fence) not in written:
                     pending.route.careful = True
                     self._careful.put(pending)
                 else:
-                    pending.finish(
-                        settling.COMPLETED if write.kind is Kind.END else settling.ACCEPTED
-                    )
-        self._kept.release()
-        self._careful.put(None)
+                    ends = write.kind is Kind.END
+                    pending.finish(settling.COMPLETED if ends else settling.ACCEPTED)
 
     def _write_quickly(self, writes: list[Write]) -> set[tuple[int, int]]:
         if not writes:

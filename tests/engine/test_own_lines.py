@@ -1,10 +1,11 @@
+import io
 import json
 import logging
 
 import pytest
 
 from cuebook import State
-from cuebook.logs import log
+from cuebook.logs import BurstHandler, in_one_write, log, logger
 from cuebook.variables import Variables
 from cuebook.worker.log_format import log_formatter
 
@@ -26,3 +27,13 @@ def test_they_read_as_structlog_would_write_them(environment, caplog, monkeypatc
     for record in caplog.records:
         assert timeless(formatter.format(record)) == timeless(formatter.general.format(record))
     assert "hidden" not in formatter.format(caplog.records[0])
+
+
+def test_the_lines_of_a_burst_all_go_out_in_order_at_its_end(monkeypatch):
+    monkeypatch.setattr(logger, "handlers", [BurstHandler(stream := io.StringIO())])
+    with in_one_write():
+        for n in range(20):
+            log(logging.ERROR, str(n))
+        assert stream.getvalue() == ""
+    log(logging.ERROR, "20")
+    assert stream.getvalue().splitlines() == [str(n) for n in range(21)]
