@@ -11,6 +11,7 @@ from cuebook.model.errors import InvalidInput
 
 _MOMENTS = ("run_at", "expires_at")
 _NESTING = ("pipe_target", "group_completion_callbacks")
+_OF_COMPOSITION = (*_NESTING, "group_completion_uuid")
 
 # Is given a message without those inside it, and the actor whose result it will take, if any.
 Check = Callable[[Message[Any], str | None], object]
@@ -18,6 +19,8 @@ Check = Callable[[Message[Any], str | None], object]
 
 def nest(message: Message[Any], check: Check) -> Message[Any]:
     """Checks the messages inside, now and not when their turn comes, and makes them storable."""
+    if message.options.keys().isdisjoint(_OF_COMPOSITION):
+        return message
     options = dict(message.options)
     if options.get("key") is not None and group_member(message.asdict()):
         raise InvalidInput("a job of a group with a callback cannot have a key: it might not run")
@@ -50,7 +53,7 @@ def _inner(fields: dict[str, Any], check: Check, after: str | None) -> dict[str,
         raise InvalidInput("pass session= to book.send, not to the messages of a pipeline or group")
     alone = {name: value for name, value in message.options.items() if name not in _NESTING}
     check(replace(message, options=alone), after)
-    options = nest(message, check).options
+    options = dict(nest(message, check).options)
     for name in _MOMENTS:
         if options.get(name) is not None:
             options[name] = options[name].isoformat()

@@ -36,10 +36,8 @@ class StockRetry(Retry):
     max_backoff: int = DEFAULT_MAX_BACKOFF
 
     def delay(self, failed_attempts: int) -> float:
-        longest = min(self.max_backoff, DEFAULT_MAX_BACKOFF)
-        _, delay = compute_backoff(
-            failed_attempts - 1, factor=self.min_backoff, max_backoff=longest
-        )
+        retries = failed_attempts - 1
+        _, delay = compute_backoff(retries, factor=self.min_backoff, max_backoff=self.max_backoff)
         return delay / 1000
 
 

@@ -11,7 +11,7 @@ from dramatiq.middleware import Shutdown, SkipMessage, TimeLimitExceeded
 
 from cuebook.compat import options as stock
 from cuebook.compat.failures import judge
-from cuebook.compat.sequels import Sequels
+from cuebook.compat.sequels import Options, Sequels
 from cuebook.logs import error_fields, log
 from cuebook.model.catalog import StockRules
 from cuebook.model.endings import Ending
@@ -21,8 +21,6 @@ from cuebook.model.locked_job import LockedJob
 from cuebook.model.policies import Keep
 from cuebook.model.states import Outcome
 from cuebook.persistence.payloads import decode_message
-
-Options = dict[str, Any]
 
 _TOO_OLD = Ending(Outcome.ERROR, "SkipMessage: Message age limit exceeded", final=True)
 _A_DAY_MS = 86_400_000
@@ -42,8 +40,10 @@ class Stock(Middleware):
     def declare(self, actor: Actor[..., Any], *, plain: bool) -> StockRules:
         given = stock.among(actor.options)
         stock.check(given, ConfigurationError)
-        usual = stock.adjusted(self.defaults, Rules())
-        defaults: Options = {"retry": usual.retry, "deadline": usual.deadline} if plain else {}
+        defaults: Options = {}
+        if plain:
+            usual = stock.adjusted(self.defaults, Rules())
+            defaults = {"retry": usual.retry, "deadline": usual.deadline}
         if (ttl := given.get("result_ttl", 0)) > _A_DAY_MS:
             defaults["keep_completed"] = Keep(age=stock.to_seconds(ttl))
         self._of_actor[actor.actor_name] = (self.defaults if plain else {}) | self.for_all | given

@@ -81,16 +81,21 @@ def recover(connection: sa.Connection, request: ClaimRequest) -> list[Claim]:
     return [Claim(*row) for row in rows]
 
 
-@Statement
-def _renew(sql: Dialect) -> str:
+def _update_held(sql: Dialect, changes: str, source: str, **columns: str) -> str:
+    """For each row of `source` whose claim still holds, and whose job is not locked."""
     free = f"SELECT number FROM cuebook_jobs WHERE number {sql.among_list('numbers')}"
     return f"""
-        UPDATE cuebook_jobs SET lease_until = {sql.now} + lease.ms
-        FROM {sql.rows("lease", job="bigint", held_at="bigint", ms="bigint")}
+        UPDATE cuebook_jobs SET {changes}
+        FROM {sql.rows(source, job="bigint", held_at="bigint", **columns)}
         WHERE number {sql.among(f"{free} {sql.skip_locked}")}
-          AND number = lease.job AND fence = lease.held_at
-        RETURNING number, fence
+          AND number = {source}.job AND fence = {source}.held_at
     """
+
+
+@Statement
+def _renew(sql: Dialect) -> str:
+    update = _update_held(sql, f"lease_until = {sql.now} + lease.ms", "lease", ms="bigint")
+    return f"{update} RETURNING number, fence"
 
 
 def renew(connection: sa.Connection, leases: Sequence[tuple[Claim, int]]) -> set[tuple[int, int]]:
@@ -103,13 +108,8 @@ def renew(connection: sa.Connection, leases: Sequence[tuple[Claim, int]]) -> set
 
 @Statement
 def _report_progress(sql: Dialect) -> str:
-    free = f"SELECT number FROM cuebook_jobs WHERE number {sql.among_list('numbers')}"
-    return f"""
-        UPDATE cuebook_jobs SET progress_done = step.done, progress_total = step.total
-        FROM {sql.rows("step", job="bigint", held_at="bigint", done="bigint", total="bigint")}
-        WHERE number {sql.among(f"{free} {sql.skip_locked}")}
-          AND number = step.job AND fence = step.held_at
-    """
+    changes = "progress_done = step.done, progress_total = step.total"
+    return _update_held(sql, changes, "step", done="bigint", total="bigint")
 
 
 def report_progress(connection: sa.Connection, steps: Sequence[tuple[Claim, Progress]]) -> None:
