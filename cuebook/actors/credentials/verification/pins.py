@@ -32,6 +32,9 @@ _OF_UNTP |= {
     "dfr/0.5.0": "565344e467c70d77bbfeffaab83cdb3bfe4d0123ae0fabc6b92e34c46d3a294c",
     "dpp/0.5.0": "334092b09d65322ac1bd89b931f3acd3880fd1a120ba5e85479f57003469f587",
 }
+# That folder has no 0.5.0 of this context, so this is the digest of its 0.4.2, which 0.5.0 appears
+# to repeat. Should the published text differ, it is refused as any unpinned context is.
+_OF_UNTP["dte/0.5.0"] = "f8ae0d45facdc69cc24a59d7fa8167faac3da9e2347cf3efb1f65775bcff3d1f"
 _OF_UNTP_0_7 = "922764eee09c13717a8002095568c7e064fde4e8d93a98dcf00759ee039b829d"
 
 _PAIRS = [
