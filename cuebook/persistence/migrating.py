@@ -34,7 +34,8 @@ _LIFT_TIMEOUTS = """
     SELECT set_config(name, '0', true) FROM pg_settings
     WHERE name IN ('idle_in_transaction_session_timeout', 'transaction_timeout')
 """
-# A prepared transaction has no session, and so no row in `pg_stat_activity`.
+# This finds the other sessions that block ours. Ours are left out, since an index build also waits
+# for this query's snapshot. A prepared transaction has no row in `pg_stat_activity`.
 _HOLDERS = sa.text("""
     SELECT DISTINCT blocking.pid, holder.usename, holder.application_name,
            CAST(date_part('epoch', now() - holder.xact_start) AS integer)
@@ -42,6 +43,7 @@ _HOLDERS = sa.text("""
     CROSS JOIN unnest(pg_blocking_pids(ours.pid)) AS blocking(pid)
     LEFT JOIN pg_stat_activity AS holder ON holder.pid = blocking.pid
     WHERE ours.application_name = :name AND ours.wait_event_type = 'Lock'
+      AND holder.application_name IS DISTINCT FROM :name
 """)
 
 

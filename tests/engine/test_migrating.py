@@ -123,6 +123,29 @@ def test_a_migration_that_waits_lets_writes_by_and_says_for_whom(package):
 
 
 @only("postgres")
+def test_a_migration_does_not_say_that_it_waits_for_itself(package, caplog):
+    """An index build waits for every older snapshot, even that of the query for its blockers."""
+    package.revise(INDEX)
+    blocked = []
+
+    def block_the_build(connection, statement, *_):
+        if statement is migrating._HOLDERS and not writer.closed:
+            connection.exec_driver_sql("DECLARE snapshot CURSOR FOR SELECT FROM pg_class")
+            writer.close()
+            pid = connection.exec_driver_sql("SELECT pg_backend_pid()").scalar()
+            waiters = f"SELECT pid FROM pg_stat_activity WHERE {pid} = ANY(pg_blocking_pids(pid))"
+            blocked.extend(eventually(lambda: package.sql(waiters)))
+
+    sa.event.listen(sa.Engine, "before_execute", block_the_build)
+    package.exits.callback(sa.event.remove, sa.Engine, "before_execute", block_the_build)
+    with closing(package.connect()) as writer:
+        writer.execute("INSERT INTO notes VALUES ('a')")  # the build waits until this is closed
+        package.migrate_in_thread().result(60)
+    assert blocked
+    assert WAITS not in caplog.text
+
+
+@only("postgres")
 @pytest.mark.parametrize("pooled", [False, True])
 def test_migrations_take_turns_whatever_the_servers_settings(package, postgres, pooled, caplog):
     package.set(
