@@ -94,8 +94,11 @@ def test_a_job_that_a_silent_database_cannot_take_back_exits_non_zero(site, back
 
 
 @only("sqlite")
-@pytest.mark.parametrize("hang", ['wait_for("never")', "ctypes.PyDLL(None).sleep(100)"])
-def test_the_process_deadline_ends_a_stop_that_hangs(site, hang):
+@pytest.mark.parametrize(
+    ("hang", "after"),
+    [('wait_for("never")', "0:00:02"), ("ctypes.PyDLL(None).sleep(100)", "0:00:04")],
+)
+def test_the_process_deadline_ends_a_stop_that_hangs(site, hang, after):
     site.extend(
         f"""
         import ctypes
@@ -108,7 +111,7 @@ def test_the_process_deadline_ends_a_stop_that_hangs(site, hang):
     site.logs("worker started")
     worker.terminate()
     assert worker.wait(40) == 1
-    assert "Timeout (0:00:0" in site.log()
+    assert f"Timeout ({after})" in site.log()
     assert "(most recent call first)" in site.log()
 
 
