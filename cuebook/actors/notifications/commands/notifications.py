@@ -33,6 +33,14 @@ _REPORTED = {
     "delivery": "id",
 }
 
+_limit_option = click.option(
+    "--limit",
+    type=click.IntRange(1, 10_000),
+    default=20,
+    show_default=True,
+    help="The most to show.",
+)
+
 
 @click.group(commands=[people.opt_outs, people.suppressions])
 def notifications() -> None:
@@ -41,13 +49,7 @@ def notifications() -> None:
 
 @notifications.command()
 @click.argument("batch", required=False)
-@click.option(
-    "--limit",
-    type=click.IntRange(1, 10_000),
-    default=20,
-    show_default=True,
-    help="The most to show.",
-)
+@_limit_option
 @json_option
 @app_option
 def status(batch: str | None, limit: int, as_json: bool, app: str | None) -> None:
@@ -69,13 +71,7 @@ def cancel(batch: str, as_json: bool, app: str | None, **who: Any) -> None:
 
 @notifications.command()
 @options.somebody
-@click.option(
-    "--limit",
-    type=click.IntRange(1, 10_000),
-    default=20,
-    show_default=True,
-    help="The most to show.",
-)
+@_limit_option
 @json_option
 @app_option
 def find(who: Recipient, limit: int, as_json: bool, app: str | None) -> None:
