@@ -222,9 +222,9 @@ def lock_claim(
     It completes the job, or else gives its lease `ms` again. The transaction may then stand idle
     for `idle_ms`.
     """
-    values = {"number": claim.number, "id": claim.id, "fence": claim.fence, "ms": ms}
     update = _complete_claim if complete else _extend_claim
-    return bool(update(connection, **values, idle_ms=str(min(idle_ms, 2**31 - 1))))
+    idle = str(min(idle_ms, 2**31 - 1))
+    return bool(update(connection, **_fence_values(claim, ms), idle_ms=idle))
 
 
 def last_check(claim: Claim, ms: int, *, complete: bool) -> Bound:
@@ -232,5 +232,8 @@ def last_check(claim: Claim, ms: int, *, complete: bool) -> Bound:
 
     So a commit can follow it in the same round trip.
     """
-    values = {"number": claim.number, "id": claim.id, "fence": claim.fence, "ms": ms}
-    return _complete_or_fail if complete else _extend_or_fail, values
+    return _complete_or_fail if complete else _extend_or_fail, _fence_values(claim, ms)
+
+
+def _fence_values(claim: Claim, ms: int) -> dict[str, object]:
+    return {"number": claim.number, "id": claim.id, "fence": claim.fence, "ms": ms}
