@@ -158,6 +158,10 @@ class Attempt:
         if self.suspension is not None:
             raise Suspended
 
+    def lost_error(self) -> ClaimLost:
+        """Return the error for a write that the ledger refuses because the fence has moved."""
+        return ClaimLost(f"job {self.claim.id} has passed to another attempt")
+
     def note_progress(self, progress: Progress) -> None:
         """Keep the job's progress, for the worker to save."""
         self.progress = progress

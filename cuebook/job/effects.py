@@ -204,7 +204,7 @@ class EffectRun:
             if self.before is not None:
                 yield from self._mark_with(call, self.before)
             elif not (yield Commit(attempt, Kind.MARK, call)).accepted:
-                raise ClaimLost(f"job {attempt.claim.id} has passed to another attempt")
+                raise attempt.lost_error()
             attempt.check()
             if not attempt.remaining:
                 raise ClaimLost(f"job {attempt.claim.id} is past its deadline")

@@ -17,7 +17,7 @@ from cuebook.job.waits import Blocking, Commit, Invoke, Pause, Transact, Waits, 
 from cuebook.model.checks import label
 from cuebook.model.effects import happened
 from cuebook.model.endings import Ending
-from cuebook.model.errors import ChildFailed, ClaimLost, InvalidInput, InvalidStep, WaitTimeout
+from cuebook.model.errors import ChildFailed, InvalidInput, InvalidStep, WaitTimeout
 from cuebook.model.jobs import MAX_KEY_LENGTH, NewJob, Role
 from cuebook.model.states import Outcome
 from cuebook.model.steps import MAX_CHILDREN, WRITTEN_BACK, Step, StepKey, StepKind, derived_id
@@ -256,7 +256,7 @@ class StepRun:
         attempt.check()
         receipt = yield Commit(attempt, Kind.STEP, step=self._numbered(step))
         if not receipt.accepted:
-            raise ClaimLost(f"job {attempt.claim.id} has passed to another attempt")
+            raise attempt.lost_error()
         self._replay.recorded[step.key] = step = receipt.step or step
         return step
 

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from cuebook.job.attempt import Attempt
 from cuebook.model.checks import milliseconds
 from cuebook.model.endings import COMPLETED, describe
-from cuebook.model.errors import ClaimLost, WrongState
+from cuebook.model.errors import WrongState
 from cuebook.model.snooze import TooEarly
 from cuebook.persistence.connections.callers import lender_of
 from cuebook.persistence.connections.failures import is_conflict
@@ -128,7 +128,7 @@ def _seal(attempt: Attempt, connection: sa.Connection, complete: bool, last: Las
     ending = attempt.with_follow_ups(COMPLETED) if complete else None
     if last is None and (ending is None or ending is COMPLETED):
         check = last_check(attempt.claim, milliseconds(attempt.lane.lease), complete=complete)
-        if attempt.owner.ledger.database.check_at_commit(connection, check, _lost(attempt)):
+        if attempt.owner.ledger.database.check_at_commit(connection, check, attempt.lost_error()):
             return
     _lock(attempt, connection, complete=ending is COMPLETED)
     if ending is not None and ending is not COMPLETED:
@@ -152,8 +152,4 @@ def _lock(
     lease = attempt.lane.lease
     limits = milliseconds(lease), milliseconds(min(lease + idle, 2**31 / 1000))
     if not lock_claim(connection, attempt.claim, *limits, complete=complete):
-        raise _lost(attempt)
-
-
-def _lost(attempt: Attempt) -> ClaimLost:
-    return ClaimLost(f"job {attempt.claim.id} has passed to another attempt")
+        raise attempt.lost_error()
