@@ -64,10 +64,8 @@ class LibpqConnection(psycopg.Connection[Any]):
         The statement stops the commit by a cast that fails, and `commit` then raises `refusal`.
         """
         if is_open := self.pgconn.transaction_status == TransactionStatus.INTRANS:
-            self._check, self.has_plans = (
-                ([(text, values), ("COMMIT", {})], refusal),
-                self.has_own_session,
-            )
+            self._check = [(text, values), ("COMMIT", {})], refusal
+            self.has_plans = self.has_own_session
         return is_open
 
     def commit(self) -> None:
