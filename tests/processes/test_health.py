@@ -11,9 +11,10 @@ from tests.support.backends import only
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
-QUICK_BEATS = """
-from cuebook.worker import health, heartbeat
-health.PERIOD, heartbeat._SIBLING_PATIENCE = 0.2, 2
+QUICK_BEATS = "from cuebook.worker import health; health.PERIOD = 0.2"
+NOTE_TURNS = """
+turn = health.Health.{0}
+health.Health.{0} = lambda *arguments: turn(*arguments) or note("turn")
 """
 
 
@@ -33,6 +34,16 @@ def beats_again(beat):
     eventually(lambda: beat.stat().st_mtime > written, timeout=60)
 
 
+def set_age(path, seconds):
+    os.utime(path, (time.time() - seconds,) * 2)
+
+
+def await_turn(site):
+    """Wait for a whole turn of the task that `NOTE_TURNS` watches. One may be under way."""
+    before = len(site.notes())
+    eventually(lambda: len(site.notes()) >= before + 2, timeout=60)
+
+
 @pytest.mark.parametrize(
     ("age", "limit", "problem"),
     [
@@ -48,7 +59,7 @@ def beats_again(beat):
 def test_the_command_judges_the_file_and_loads_nothing_else(beat, age, limit, problem):
     if age is not None:
         beat.touch()
-        os.utime(beat, (time.time() - age,) * 2)
+        set_age(beat, age)
     result = health(WORKER_HEARTBEAT_MAX_AGE_SECONDS=limit)
     assert result.returncode == bool(problem)
     assert (problem or "") in result.stderr.splitlines()[-1]
@@ -91,29 +102,36 @@ def test_a_dead_or_silent_database_stops_the_beat_and_not_the_worker(site, backe
 @only("sqlite")
 def test_a_worker_with_a_fault_of_its_own_is_not_live(site, beat):
     site.extend(QUICK_BEATS)
+    site.extend(NOTE_TURNS.format("_show_life"))
     site.extend("book.actor(lambda: setattr(health, 'FETCH_PATIENCE', -1), actor_name='wedge')")
     site.worker()
-    beats_again(beat.with_name("heartbeat-live"))
+    beats_again(live := beat.with_name("heartbeat-live"))
     site.book.actor(lambda: None, actor_name="wedge").send()
     site.logs("stopped fetching")
-
-    def is_not_live():
-        result = health("--live", WORKER_HEARTBEAT_MAX_AGE_SECONDS="2")
-        return result.returncode == 1 and "not live" in result.stderr
-
-    eventually(lambda: time.time() - beat.with_name("heartbeat-live").stat().st_mtime > 2)
-    eventually(is_not_live)
+    await_turn(site)
+    set_age(live, 31)
+    await_turn(site)
+    result = health("--live")
+    assert result.returncode == 1
+    assert "not live" in result.stderr
 
 
 @only("postgres")
 def test_one_frozen_child_stops_the_beat_of_all(site, beat):
     site.extend(QUICK_BEATS)
+    site.extend(NOTE_TURNS.format("_probe"))
     site.worker("--processes", "2", command="cuebook")
     site.logs("worker started", 2)
     eventually(lambda: len(list(site.folder.glob("heartbeat.*-*"))) == 2)
     child = int(re.search(r"worker=\S+:(\d+):", site.log())[1])
     os.kill(child, signal.SIGSTOP)
-    eventually(lambda: beat.exists() and time.time() - beat.stat().st_mtime > 2)
+    await_turn(site)
+    (frozen,) = site.folder.glob(f"heartbeat.*-{child}")
+    set_age(frozen, 21)
+    await_turn(site)
+    beat.unlink()
+    await_turn(site)
+    assert not beat.exists()
     os.kill(child, signal.SIGKILL)
     beats_again(beat)
 
