@@ -12,6 +12,7 @@ import pytest
 from tests.django.support import Project
 from tests.support.backends import only
 from tests.support.ports import free_port
+from tests.support.recovery import expire_leases
 from tests.support.servers import Postgres
 from tests.support.waiting import eventually, outcomes, reaches, runs
 
@@ -70,9 +71,11 @@ def test_the_fastapi_example_confirms_an_order(project, backend):
 
 
 def test_a_kill_between_the_orms_write_and_the_completion_leaves_one_row(shop):
-    message = shop.send("killed", lane="brief")
+    shop.environment["SKIP_WAITS"] = "1"
+    message = shop.send("killed", lane="again")
     shop.manage("cuebook", "worker", code=-signal.SIGKILL)
     assert shop.items() == []
+    expire_leases(shop.book)
     shop.background("cuebook", "worker")
     assert runs(reaches(shop.book, message, "completed", 60)) == ["lost", "completed"]
     assert shop.items() == ["killed"]
@@ -103,6 +106,7 @@ def test_after_a_restart_of_the_database_no_job_fails(tmp_path):
 
 
 def test_a_deadline_rolls_back_the_orms_write_and_frees_its_locks(shop):
+    shop.environment["SKIP_WAITS"] = "1"
     shop.background("cuebook", "worker")
     assert outcomes(reaches(shop.book, shop.send("stuck"), "failed", 60)) == ["timeout"]
     with shop.book.engine.connect() as connection:

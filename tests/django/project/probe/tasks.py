@@ -13,10 +13,16 @@ from shop.tasks import task  # Django's own, or else its backport's
 from cuebook import Permanent, Retry, current_job
 from cuebook.django import book
 
-book.lane("brief", lease=1, retry=Retry(attempts=3, backoff=0.01))
+book.lane("again", retry=Retry(attempts=3, backoff=0.01))
 book.lane("once", concurrency=4, retry=Retry(attempts=1))
 if os.environ.get("ISOLATED"):
     book.lane("apart", concurrency=2, isolated=True, retry=Retry(attempts=1))
+if os.environ.get("SKIP_WAITS"):
+    from tests.support.clock import SkippingClock
+    from tests.support.recovery import recover_quickly
+
+    clock = SkippingClock.of(book)
+    recover_quickly()
 
 
 def write(item):
@@ -89,24 +95,25 @@ def isolation():
         return connection.exec_driver_sql("SHOW transaction_isolation").scalar()
 
 
-@book.workflow(queue_name="brief")
+@book.workflow(queue_name="again")
 def stepwise():
     job = current_job()
     job.step("write", lambda connection: write("step"), transaction=True)
     return job.effect("call", lambda reference: "called", if_unknown="repeat")
 
 
-@book.actor(queue_name="brief")
+@book.actor(queue_name="again")
 def killed():
     with current_job().transaction(complete=True):
         write("killed")
         die_once("died")
 
 
-@book.actor(queue_name="once", deadline=1)
+@book.actor(queue_name="once", deadline=100)
 def stuck():
     with current_job().transaction(complete=True):
         write("stuck")
+        clock.skip(100)
         threading.Event().wait()
 
 
