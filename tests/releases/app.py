@@ -18,6 +18,7 @@ CODE = Path(cuebook.__file__).resolve().parents[1]
 # The first release has no partitions, expiry, progress, results, pipelines or groups.
 HAS_FLOW = hasattr(Cuebook, "send")
 
+LEASE = 6  # seconds; a new worker waits a third of it before it takes a job back
 AWKWARD = [1e20, 2**53 + 1, -0.5, "نص \"'\\\n😀", {"nested": [None, True]}]
 
 notes = sa.Table("notes", sa.MetaData(), sa.Column("text", sa.Text))
@@ -47,7 +48,7 @@ def effect(name):
 class App:
     """A book with the ready actors and those below. A job's first argument is its name."""
 
-    def __init__(self, lease=6):
+    def __init__(self):
         assert Path(os.environ["EXPECTED_CODE"]) == CODE, f"Cuebook was imported from {CODE}"
         signer = Signer()
         self.book = book = Cuebook()
@@ -57,7 +58,7 @@ class App:
         self.credentials = credentials.install(book, signer=signer)
 
         book.lane("default", retry=Retry(backoff=3600))
-        book.lane("doomed", lease=lease, retry=Retry(backoff=0))
+        book.lane("doomed", lease=LEASE, retry=Retry(backoff=0))
         book.lane("paused", rate=Rate(1, per=3600))
         book.lane("shared", concurrency=1)
         self.work = book.actor(work, **({"store_results": True} if HAS_FLOW else {}))

@@ -27,7 +27,7 @@ def main():
     # The metrics are compared, so no worker's stop may give up on its last report.
     home = "worker" if find_spec("cuebook.worker.reporting") else "runtime.maintenance"
     patch(f"cuebook.{home}.reporting.PATIENCE", 30).start()
-    app = App(lease=1)
+    app = App()
     app.book.migrate()
     notes.create(app.book.engine)
     Path("calls").touch()

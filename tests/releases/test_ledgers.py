@@ -16,7 +16,7 @@ import sqlalchemy as sa
 
 from cuebook.sandbox import Sandbox
 from tests.releases import commerce_waits, shipping, traffic
-from tests.releases.app import App, read_calls
+from tests.releases.app import LEASE, App, read_calls
 from tests.releases.finish import finish
 from tests.releases.versions import RELEASES, TODAY, environment_of
 from tests.support.backends import only
@@ -321,22 +321,29 @@ class Host:
         return process
 
     def begin(self, code):
-        """Has that code fill the ledger and die, and gives its last report."""
+        """Has that code fill the ledger and die, lets its leases end, and gives its last report."""
         assert self.start(code, "tests.releases.begin").wait() == -signal.SIGKILL
+        with self._connect() as connection:
+            connection.exec_driver_sql(
+                f"UPDATE cuebook_jobs SET lease_until = lease_until - {LEASE * 1000}"
+                " WHERE state = 'active'"
+            )
         return json.loads(Path("left.json").read_text())
 
     def rows(self):
         """Gives every table's rows, which include what no report shows."""
-        engine, tables = sa.create_engine(self.today.book.engine.url), sa.MetaData()
-        with engine.connect() as connection:
+        tables = sa.MetaData()
+        with self._connect() as connection:
             tables.reflect(connection)
-            rows = {
+            return {
                 name: list(map(dict, connection.execute(_in_order(table)).mappings()))
                 for name, table in tables.tables.items()
                 if not name.startswith("cuebook_version")
             }
-        engine.dispose()
-        return rows
+
+    def _connect(self):
+        """Begins a transaction outside the book, which would refuse a release's tables."""
+        return sa.create_engine(self.today.book.engine.url, poolclass=sa.NullPool).begin()
 
     @staticmethod
     def _end(process):
