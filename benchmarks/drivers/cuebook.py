@@ -4,6 +4,7 @@ import asyncio
 import time
 
 import sqlalchemy as sa
+import uvloop
 
 from benchmarks.drivers import workflows
 from benchmarks.drivers.common import main, orders, report_start
@@ -53,6 +54,7 @@ async def async_delivery(n):
 
 JOBS = {"noop": noop, "guarded": guarded, "io": io, "delivery": delivery, "ping": report_start}
 if orders.variant == "loop":
+    asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())  # as the async peers have it
     JOBS = {
         "noop": async_noop,
         "guarded": async_guarded,

@@ -7,9 +7,8 @@ from typing import Any
 import dramatiq
 from dramatiq.middleware import AgeLimit, AsyncIO, CurrentMessage, MiddlewareError
 
-from cuebook.middleware.logs import Logs
-from cuebook.middleware.metrics import Metrics
 from cuebook.middleware.policy import Policy
+from cuebook.middleware.settlements import SettlementObserver
 from cuebook.middleware.tracing import Tracing
 from cuebook.observability.logs import error_fields, log
 
@@ -40,13 +39,14 @@ class Chain:
         self.before_attempt = _overridden(self.policies, Policy, "before_attempt")
         self.classify = _overridden(self.policies[::-1], Policy, "classify")
         self.around_effect = _overridden(self.policies, Policy, "around_effect")
-        # Cuebook's own are quick and never block, so the coordinator calls them itself.
-        own = [each for each in self.policies if type(each) in (Logs, Metrics)]
-        others = [each for each in self.policies if type(each) not in (Logs, Metrics)]
-        self.own_after_settle = _overridden(own, Policy, "after_settle")
+        self.observers = [each for each in self.policies if isinstance(each, SettlementObserver)]
+        others = [each for each in self.policies if each not in self.observers]
         self.after_settle = _overridden(others, Policy, "after_settle")
         self.hears_sends = bool(self.hooks("before_enqueue") or self.hooks("after_enqueue"))
         self.hears_messages = any(map(self.hooks, _OF_A_MESSAGE))
+        self.reads_messages = self.hears_messages or any(
+            isinstance(each, Tracing) for each in self.policies
+        )
         # The names of the middleware for whose sake an async job needs a thread as well.
         self.blocking = [type(each).__name__ for each in middleware if _needs_a_thread(each)]
 

@@ -149,9 +149,9 @@ class DramatiqOptions:
         self._of_actor[actor.actor_name] = (self.defaults if plain else {}) | self.for_all | given
         return DramatiqRules(defaults, partial(adjusted, given))
 
-    def concern(self, message: Any) -> bool:
-        """Whether the message or its actor has any options at all."""
-        return bool(message.options or self._of_actor[message.actor_name])
+    def concern(self, actor: str, given: Options) -> bool:
+        """Whether a message that was `given` these, or its actor, has any options at all."""
+        return bool(given or self._of_actor[actor])
 
     def apply(self, attempt: Attempt, message: Any) -> None:
         """Give an attempt the rules and interrupts that its options ask for, or skip it."""

@@ -3,19 +3,17 @@
 import dramatiq
 
 from cuebook.job.job import Job
-from cuebook.model.jobs import Claim
-from cuebook.persistence.payloads import Codec
+from cuebook.persistence.payloads import Contents
 
 
 class ClaimedMessage(dramatiq.MessageProxy):
     """What middleware receives. It prints as IDs only, since middleware may log it."""
 
-    def __init__(self, claim: Claim, job: Job, codec: Codec) -> None:
-        message = codec.decode_message(claim.id, claim.lane, claim.actor, claim.payload)
-        super().__init__(message)
-        # Copied, since the proxy's own forwarding is slow and these are read for every job.
-        self.queue_name, self.actor_name, self.message_id = claim.lane, claim.actor, claim.id
-        self.args, self.kwargs, self.options = message.args, message.kwargs, message.options
+    def __init__(self, job: Job, contents: Contents) -> None:
+        super().__init__(contents.message(job.id, job.lane, job.actor))
+        # Copied, since the proxy's own forwarding is slow.
+        self.queue_name, self.actor_name, self.message_id = job.lane, job.actor, job.id
+        self.args, self.kwargs, self.options = contents.args, contents.kwargs, contents.options
         self.job = job
 
     def __str__(self) -> str:

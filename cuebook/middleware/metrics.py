@@ -4,15 +4,15 @@ import math
 import threading
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from dramatiq import Broker
 
-from cuebook.job.job import Job, attempt_of
-from cuebook.middleware.policy import Policy
+from cuebook.job.job import attempt_of
+from cuebook.middleware.settlements import Settlement, SettlementObserver
 from cuebook.model.locked_job import LockedJob
-from cuebook.model.states import Outcome, State
+from cuebook.model.states import Outcome
 from cuebook.persistence.upkeep.metrics import Activity, Key
 
 ATTEMPTS, FENCED, THROTTLED, RUN, WAIT = "attempts", "fenced", "throttled", "run", "wait"
@@ -39,12 +39,12 @@ def activity_of(counts: Mapping[Key, float]) -> dict[str, Activity]:
     return {lane: Activity(**fields) for lane, fields in sums.items()}
 
 
-class Metrics(Policy):
+class Metrics(SettlementObserver):
     """Counts attempts, their times, and the waits for a rate."""
 
     def __init__(self) -> None:
         self._counts: defaultdict[Key, float] = defaultdict(float)
-        # The seconds that attempts ran and waited, in turn. They are counted in bulk, later.
+        # The seconds that attempts ran and the milliseconds they waited, in turn, to count in bulk.
         self._times: defaultdict[tuple[str, str, Outcome], list[float]] = defaultdict(list)
         self._lock = threading.Lock()
 
@@ -61,18 +61,17 @@ class Metrics(Policy):
         for actor in list(broker.actors.values()):
             self._add((FENCED, actor.queue_name, actor.actor_name, ""), 0)
 
-    def after_settle(self, job: Job, outcome: Outcome, state: State | None) -> None:
-        attempt, lane, actor = attempt_of(job), job.lane, job.actor
-        if state is None:
-            # One that was not saved is counted by whoever reaps it.
-            self._add((FENCED, lane, actor, ""), not isinstance(attempt.result, Exception))
-            return
-        key, waited_ms = (lane, actor, outcome), attempt.claim.waited_ms
+    def after_settle_all(self, settlements: Sequence[Settlement]) -> None:
         with self._lock:
-            times = self._times[key]
-            times += attempt.seconds, waited_ms / 1000 if waited_ms > 0 else 0
-            if len(times) >= _MOST_UNCOUNTED:
-                self._count_times(key)
+            for job, outcome, state in settlements:
+                attempt = attempt_of(job)
+                if state is not None:
+                    times = self._times[key := (job.lane, job.actor, outcome)]
+                    times += attempt.seconds, attempt.claim.waited_ms
+                    if len(times) >= _MOST_UNCOUNTED:
+                        self._count_times(key)
+                elif not isinstance(attempt.result, Exception):  # or else its reaper counts it
+                    self._counts[FENCED, job.lane, job.actor, ""] += 1
 
     def count_lost(self, job: LockedJob) -> None:
         """Count an attempt whose lease ran out."""
@@ -89,7 +88,8 @@ class Metrics(Policy):
     def _count_times(self, key: tuple[str, str, Outcome]) -> None:
         (lane, actor, outcome), times = key, self._times.pop(key)
         self._counts[ATTEMPTS, lane, actor, outcome] += len(times) // 2
-        for name, seconds in (RUN, times[::2]), (WAIT, times[1::2]):
+        waits = [ms / 1000 if ms > 0 else 0 for ms in times[1::2]]
+        for name, seconds in (RUN, times[::2]), (WAIT, waits):
             self._counts[name, lane, actor, SUM] += sum(seconds)
             for bucket, count in Counter(map(partial(bisect_left, BOUNDS), seconds)).items():
                 self._counts[name, lane, actor, BUCKETS[bucket]] += count

@@ -18,8 +18,8 @@ def seconds(
     name: str, value: object, *, minimum: float = 0, error: type[CuebookError] = ConfigurationError
 ) -> float:
     """Return a number or a timedelta as seconds, and refuse one that is out of bounds."""
-    if type(value) is float and minimum <= value <= MAX_SECONDS:
-        return value
+    if (type(value) is float or type(value) is int) and minimum <= value <= MAX_SECONDS:
+        return float(value)
     amount = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(amount, bool) or not isinstance(amount, int | float):
         raise error(f"{name} must be seconds or a timedelta, not {type(value).__name__}")

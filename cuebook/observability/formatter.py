@@ -4,7 +4,11 @@ import logging
 import os
 import re
 import time
+from collections.abc import Callable
 from functools import cache, lru_cache, partial, reduce
+from itertools import chain
+from operator import itemgetter
+from typing import Any
 
 import orjson
 import structlog
@@ -14,7 +18,7 @@ from structlog.typing import EventDict, Processor
 
 from cuebook.model.checks import known_names
 from cuebook.model.errors import ConfigurationError
-from cuebook.observability.logs import BurstHandler, LineFormatter, running
+from cuebook.observability.logs import BurstHandler, LineFormatter, Lines, running
 from cuebook.observability.redaction import parse_paths, redact
 from cuebook.variables import Variables
 
@@ -22,7 +26,7 @@ Paths = list[list[str]]
 
 _PLAIN_RECORD = {*vars(logging.makeLogRecord({})), "cuebook", "message"}
 _BARE = frozenset({str, int, float})
-_NEVER_BARE = re.compile(r"""[\t\r\n"']""").search
+_NEVER_BARE = "\t\r\n\"'"
 _NEEDS_QUOTES = re.compile(r"""[ \t\r\n="']""").search
 
 
@@ -41,15 +45,26 @@ class FastFormatter(LineFormatter):
         if "cuebook" not in known or not known.keys() <= _PLAIN_RECORD:
             return self.general.format(record)
         fields = dict(_job_fields(None, "", known["cuebook"]))
-        return self.format_line(record.levelno, fields.pop("event"), fields, record.created)
+        event, row = fields.pop("event"), tuple(fields.values())
+        lines = Lines(record.levelno, event, tuple(fields), [row], record.created)
+        return self.format_lines(lines)[0]
 
-    def format_line(self, level: int, event: str, fields: dict[str, object], at: float) -> str:
+    def format_lines(self, lines: Lines) -> list[str]:
+        level, event, names, rows, at = lines
         moment = f"{_second(int(at))}.{int(at % 1 * 1e6):06}Z"
-        if not (self._as_json or self._hidden) and _BARE.issuperset(map(type, fields.values())):
-            start, rest = _layout(level, event, *fields)
-            text = rest.format_map(fields)
-            if text.count(" ") == text.count("=") == len(fields) and not _NEVER_BARE(text):
-                return (moment + start + text).rstrip()
+        is_bare = _BARE.issuperset(map(type, chain.from_iterable(rows)))
+        if is_bare and names and not (self._as_json or self._hidden):
+            start, template, in_order = _layout(level, event, names)
+            whole = "".join(texts := [template % in_order(row) for row in rows])
+            is_unquoted = whole.count(" ") == whole.count("=") == len(names) * len(rows)
+            if is_unquoted and not any(map(whole.__contains__, _NEVER_BARE)):
+                return [moment + start + text for text in texts]
+        return [
+            self._format_line(level, event, dict(zip(names, row, strict=True)), moment)
+            for row in rows
+        ]
+
+    def _format_line(self, level: int, event: str, fields: dict[str, object], moment: str) -> str:
         line = {"event": event, **fields, "level": _level_name(level), "timestamp": moment}
         for path in self._hidden:
             line = redact(line, path)
@@ -63,10 +78,13 @@ class FastFormatter(LineFormatter):
 
 
 @lru_cache(256)
-def _layout(level: int, event: str, *names: str) -> tuple[str, str]:
-    """Return what follows the time in such a line, and the template of its fields."""
-    pairs = [f" {name}={{{name}}}" for name in sorted(names)]
-    return f" [{_level_name(level):<9}] {event:<30}", "".join(pairs)
+def _layout(
+    level: int, event: str, names: tuple[str, ...]
+) -> tuple[str, str, Callable[[Any], Any]]:
+    """Return what follows the time in such a line, its fields' template, and what sorts a row."""
+    template = "".join([f" {name}=%s" for name in sorted(names)])
+    in_order = itemgetter(*map(names.index, sorted(names)))
+    return f" [{_level_name(level):<9}] {event:<30}", template, in_order
 
 
 @lru_cache(1)

@@ -8,6 +8,7 @@ is what that makes of it, in base 64. With payload keys, any of these is then en
 import json
 from base64 import b64decode, b64encode
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import dramatiq
@@ -28,6 +29,21 @@ _NO_CALL = ',"args":[],"kwargs":{},"options":{},"sent":0'  # what earlier releas
 ERASED_PAYLOAD = f"{ERASED}true{_NO_CALL}}}"
 
 _read_json = json.JSONDecoder().raw_decode
+
+
+@dataclass(slots=True, repr=False)
+class Contents:
+    """Holds the parts of a message that its payload has. It is much cheaper to make."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    options: dict[str, Any]
+    sent: int
+
+    def message(self, job_id: str, lane: str, actor: str) -> Message:
+        """Return the whole message."""
+        parts = self.args, self.kwargs, self.options
+        return dramatiq.Message(lane, actor, *parts, job_id, self.sent)
 
 
 class Codec(Cipher):
@@ -80,6 +96,10 @@ class Codec(Cipher):
 
     def decode_message(self, job_id: str, lane: str, actor: str, payload: str) -> Message:
         """Rebuild a message from its job's row."""
+        return self.decode_contents(actor, payload).message(job_id, lane, actor)
+
+    def decode_contents(self, actor: str, payload: str) -> Contents:
+        """Return what a stored message holds, with its typed arguments converted."""
         if payload.startswith(_PLAIN):
             stored = _read_json(payload)[0]
         elif payload.startswith(ERASED):
@@ -88,14 +108,14 @@ class Codec(Cipher):
             stored = _decode(self.open(payload))
         if TYPED_OPTION in stored["options"]:
             self._load_arguments(actor, stored)
-        return _message(job_id, lane, actor, stored)
+        return _contents(stored)
 
     def peek_message(self, job_id: str, lane: str, actor: str, payload: str) -> Message:
         """Rebuild as much of a message as this process can, which may lack keys and actors."""
         with suppress(Exception):
             return self.decode_message(job_id, lane, actor, payload)
         with suppress(Exception):
-            return _message(job_id, lane, actor, _decode(self.open(payload)))
+            return _contents(_decode(self.open(payload))).message(job_id, lane, actor)
         return dramatiq.Message(lane, actor, (), {}, {}, job_id)
 
     def add_argument(self, payload: str, result: str | None, now: int) -> str:
@@ -233,10 +253,9 @@ def _encode_message(message: Message, options: dict[str, Any], exact: bool) -> s
     return _encode("the arguments are", {**message.asdict(), "options": options}, refusal)
 
 
-def _message(job_id: str, lane: str, actor: str, stored: dict[str, Any]) -> Message:
+def _contents(stored: dict[str, Any]) -> Contents:
     sent = stored["sent"] if "sent" in stored else stored["message_timestamp"]
-    args, kwargs = tuple(stored["args"]), stored["kwargs"]
-    return dramatiq.Message(lane, actor, args, kwargs, stored["options"], job_id, sent)
+    return Contents(tuple(stored["args"]), stored["kwargs"], stored["options"], sent)
 
 
 def _typed(result: object, annotation: Any, beside: str = "") -> str:

@@ -40,7 +40,7 @@ from cuebook.transport import Listener
 _REFILL = 0.9  # the share of half a reserve that must be missing for a claim to be worth making
 _NAP = 0.25  # how soon a paused, throttled or failing lane looks again
 _SLEEP_AFTER = 2.0
-_LARGEST_CLAIM = 128
+_LARGEST_CLAIM = 256
 _FEWEST_SLOTS = 8  # for a lane to have a reserve
 _SURVEY_SHARE = 20  # a survey is followed by a pause this many times as long, at least
 

@@ -30,6 +30,8 @@ from cuebook.persistence.ledger import Ledger
 from cuebook.runtime.helpers import Helpers
 from cuebook.runtime.inbox import Inbox
 
+Answers = list[tuple[Pending, Result]]
+
 _LOCKED_ROW_POLL = 0.02
 _LONGEST_PAUSE = 1.0
 _SLOW = 0.1  # a group that takes longer lets the next one start, and waits no longer for a lock
@@ -78,7 +80,7 @@ class _Line:
 class Committer:
     """Is used only on the coordinator's thread.
 
-    It calls `done` with each write and its result, and `rejected` with a completion whose own
+    It calls `done` with writes and their results, and `rejected` with a completion whose own
     statement failed.
     """
 
@@ -89,7 +91,7 @@ class Committer:
         clock: Clock,
         inbox: Inbox,
         helpers: Helpers,
-        done: Callable[[Pending, Result], None],
+        done: Callable[[Answers], None],
         rejected: Callable[[Attempt, Exception], None],
     ) -> None:
         self._ledger, self._pool, self._clock = ledger, pool, clock
@@ -142,6 +144,9 @@ class Committer:
 
     def note_round(self, pendings: Sequence[Pending], written: set[tuple[int, int]]) -> None:
         """Take in which claims a round wrote for. The others were stale or locked, or it failed."""
+        if len(written) == len({each.attempt for each in pendings}):  # none was missed
+            self._made += pendings
+            return
         missed: dict[Attempt, list[Pending]] = {}
         for pending in pendings:
             is_made = pending.claim[:2] in written or pending.kind is Kind.SAVED
@@ -155,8 +160,8 @@ class Committer:
     def answer(self) -> None:
         """Call `done` for the writes that rounds have made."""
         made, self._made = self._made, []
-        for pending in made:
-            self._done(pending, _receipt(pending))
+        if made:
+            self._done([(each, _receipt(each)) for each in made if each.waiter or each.ending])
 
     def start_helpers(self, now: float) -> float:
         """Hand helpers the groups that are due, and return when there is more to do."""
@@ -171,8 +176,8 @@ class Committer:
         """Fail every write that is left, since the worker is stopping."""
         self.answer()
         backlogs, self._backlogs = self._backlogs, {}
-        for pending in [*(p for each in backlogs.values() for p in each.writes), *self._round]:
-            self._done(pending, LedgerUnavailable(_STOPPED))
+        left = [*(p for each in backlogs.values() for p in each.writes), *self._round]
+        self._done([(pending, LedgerUnavailable(_STOPPED)) for pending in left])
 
     def _queue(self, pendings: Iterable[Pending]) -> None:
         new = []
@@ -235,13 +240,14 @@ class Committer:
             for backlog in group:
                 self._note_failure(backlog, result, is_outage, now)
         else:
-            answers = dict(zip(writes, result, strict=True))
+            receipts, answers = dict(zip(writes, result, strict=True)), Answers()
             for backlog in group:
                 backlog.outages = backlog.not_before = 0
-                while backlog.writes and (receipt := answers.get(backlog.writes[0])):
-                    self._done(backlog.writes.pop(0), receipt)
-                if backlog.writes and backlog.writes[0] in answers:
+                while backlog.writes and (receipt := receipts.get(backlog.writes[0])):
+                    answers.append((backlog.writes.pop(0), receipt))
+                if backlog.writes and backlog.writes[0] in receipts:
                     backlog.not_before = now + _LOCKED_ROW_POLL
+            self._done(answers)
         for backlog in group:
             if not backlog.writes:
                 del self._backlogs[backlog.attempt]
@@ -274,7 +280,7 @@ class Committer:
                     job=write.claim.id,
                     **error_fields(error),
                 )
-                self._done(backlog.writes.pop(0), error)
+                self._done([(backlog.writes.pop(0), error)])
                 return
         if (backlog.outages if is_outage else backlog.failures - 1) == 2:
             fields = {"job": write.claim.id, **error_fields(error)}

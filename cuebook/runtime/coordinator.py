@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from cuebook.job.attempt import Attempt
 from cuebook.job.job import Job, attempt_of
-from cuebook.job.pending import Pending, Result
+from cuebook.job.pending import Pending
 from cuebook.model.endings import GIVEN_BACK, UNSTARTED
 from cuebook.model.jobs import Claim
 from cuebook.model.states import Outcome
@@ -28,7 +28,7 @@ from cuebook.persistence.connections.pool import PinnedConnection
 from cuebook.persistence.jobs.batched_writes import Kind
 from cuebook.persistence.jobs.claims import write_and_claim
 from cuebook.runtime.claimer import Claimer
-from cuebook.runtime.committer import Committer, save_late
+from cuebook.runtime.committer import Answers, Committer, save_late
 from cuebook.runtime.inbox import Item, Wakeups
 from cuebook.runtime.lanes import LaneState, Order
 
@@ -218,9 +218,9 @@ class Coordinator:
             self._connection.release()
         return items
 
-    def _call(self, function: Callable[[], object]) -> None:
+    def _call(self, function: Callable[..., object], *arguments: object) -> None:
         try:
-            function()
+            function(*arguments)
         except Exception as error:
             _log_failure(error)
 
@@ -293,47 +293,57 @@ class Coordinator:
 
     def _accept(self, items: list[Item]) -> None:
         """Call the functions, and give the committer the writes."""
-        runtime, pendings, now = self._runtime, [], self._clock.now()
+        pendings, reports, now = [], [], self._clock.now()
         for item in items:
             if not isinstance(item, Pending):
                 self._call(item)
                 continue
             pendings.append(item)
+            if item.call is not None:
+                if item.kind is not Kind.MARK:
+                    reports.append(item)
+                continue
             try:
                 if item.frees:
-                    place = self.places[attempt := item.attempt]
-                    place.is_running = False
-                    if place.has_slot:
-                        self.claimer.count_stop(place.lane, had_thread=place.has_thread)
-                    place.lane.reserve.count_stop(attempt, now)
-                    if place.is_saved:
-                        self._vacate(attempt, place)
-                if item.call is not None and item.kind is not Kind.MARK:
-                    runtime.restores.remember(item.claim, item.call)
-                elif item.ending is not None and item.ending.slows_lane:
-                    runtime.controls.slow(item.attempt.lane.name, item.ending.delay or 0)
+                    self._count_stop(item.attempt, now)
+                if (ending := item.ending) is not None and ending.slows_lane:
+                    self._runtime.controls.slow(item.attempt.lane.name, ending.delay or 0)
             except Exception as error:  # the writes must be made all the same
                 _log_failure(error)
         self._committer.add(pendings)
+        self._call(self._runtime.restores.memory.add, reports)
 
-    def _answer(self, pending: Pending, result: Result) -> None:
-        try:
-            if pending.waiter is not None:
-                call = pending.call
-                if pending.kind is Kind.MARK and call and getattr(result, "accepted", False):
-                    self._runtime.restores.remember(pending.claim, call)
-                self._wakeups.tell(pending.waiter, result)
-            if pending.ending is not None:
-                place = self.places[attempt := pending.attempt]
-                place.is_saved = True
-                try:
+    def _count_stop(self, attempt: Attempt, now: float) -> None:
+        place = self.places[attempt]
+        place.is_running = False
+        if place.has_slot:
+            self.claimer.count_stop(place.lane, had_thread=place.has_thread)
+        place.lane.reserve.count_stop(attempt, now)
+        if place.is_saved:
+            self._vacate(attempt, place)
+
+    def _answer(self, answers: Answers) -> None:
+        """Tell the waiters what became of their writes, and the policies of the endings."""
+        marks, saved, endings = [], [], []
+        for pending, result in answers:
+            try:
+                if pending.waiter is not None:
+                    if pending.kind is Kind.MARK and getattr(result, "accepted", False):
+                        marks.append(pending)
+                    self._wakeups.tell(pending.waiter, result)
+                if pending.ending is not None:
+                    saved.append((pending.attempt, place := self.places[pending.attempt]))
                     if pending.ending is not GIVEN_BACK:
-                        self._runtime.settled(place.job, result)
-                finally:
-                    if not place.is_running:
-                        self._vacate(attempt, place)
-        except Exception as error:  # the others must have their answers all the same
-            _log_failure(error)
+                        endings.append((place.job, result))
+            except Exception as error:  # the others must have their answers all the same
+                _log_failure(error)
+        self._call(self._runtime.restores.memory.add, marks)
+        if endings:
+            self._call(self._runtime.settled, endings)
+        for attempt, place in saved:
+            if not (place.is_saved or place.is_running):
+                self._vacate(attempt, place)
+            place.is_saved = True
 
     def _vacate(self, attempt: Attempt, place: Place) -> None:
         del self.places[attempt]

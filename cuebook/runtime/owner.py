@@ -25,7 +25,7 @@ class BaseOwner:
     def add_follow_ups(self, attempt: Attempt, ending: Ending, value: object) -> Ending:
         """Return the ending with all that follows from it, given what the actor gave or raised."""
         options, message = self.broker.options, attempt.message
-        if message is not None and options.concern(message):
+        if message is not None and options.concern(message.actor_name, message.options):
             ending = options.add_follow_ups(
                 message, attempt.counts_as, attempt.rules, ending, value
             )

@@ -17,7 +17,7 @@ _QUICK = 0.05  # seconds that a job may take, if it is to count towards the rese
 _KEEP = 0.25  # seconds after which a claim that has not started is given back
 
 _AHEAD = 0.025  # seconds of work
-_LARGEST = 128
+_LARGEST = 512
 _SMALLEST = 4
 
 

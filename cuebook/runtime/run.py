@@ -4,7 +4,6 @@ import asyncio
 import logging
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import dramatiq
 from dramatiq.middleware import Shutdown, SkipMessage, TimeLimitExceeded
@@ -47,24 +46,29 @@ async def run(broker: LedgerBroker, job: Job, *, on_loop: bool) -> BaseException
     if attempt.claim.restored_at is not None:
         restores.sends_again.set(True)
     try:
-        message = ClaimedMessage(attempt.claim, job, broker.ledger.codec)
+        contents = broker.ledger.codec.decode_contents(job.actor, attempt.claim.payload)
     except MissingKey as missing:
         _leave_to_another(attempt, missing)
         return None
     except Exception as unreadable:
         _end(attempt, Ending.of(Outcome.ERROR, unreadable, final=True), None)
         return None
+    message: ClaimedMessage | None = None  # most jobs have no options, and no middleware to see it
     result: object = None
     error: BaseException | None = None
     try:
         try:
-            actor = _begin(broker, chain, job, message)
-            if not message.failed:
+            if chain.reads_messages or broker.options.concern(job.actor, contents.options):
+                message = ClaimedMessage(job, contents)
+            _begin(broker, chain, job, message)
+            actor, call = broker.get_actor(job.actor), message or contents
+            check_fit(actor, call, attempt.claim)
+            if not (message and message.failed):
                 attempt.enter_actor()
                 if on_loop:
-                    result = await body_of(actor)(*message.args, **message.kwargs)
+                    result = await body_of(actor)(*call.args, **call.kwargs)
                 else:
-                    result = actor(*message.args, **message.kwargs)
+                    result = actor(*call.args, **call.kwargs)
         finally:
             attempt.leave_actor()
     except BaseException as raised:
@@ -72,7 +76,10 @@ async def run(broker: LedgerBroker, job: Job, *, on_loop: bool) -> BaseException
         if isinstance(raised, asyncio.CancelledError) and attempt.stopped_by:
             error = attempt.stopped_by()
     try:
-        _finish(broker, chain, job, message, result, error)
+        if message is None and error is None and not attempt.suspension:
+            _end(attempt, COMPLETED, result)
+        else:
+            _finish(broker, chain, job, message or ClaimedMessage(job, contents), result, error)
         return error
     finally:
         del error  # its traceback has this frame
@@ -100,21 +107,16 @@ def _leave_to_another(attempt: Attempt, missing: MissingKey) -> None:
     )
 
 
-def _begin(
-    broker: LedgerBroker, chain: Chain, job: Job, message: ClaimedMessage
-) -> dramatiq.Actor[..., Any]:
-    """Apply the options, ask the policies and the middleware, and return the actor."""
-    attempt = attempt_of(job)
-    attempt.show_as(message)
-    if broker.options.concern(message):
-        broker.options.apply(attempt, message)
+def _begin(broker: LedgerBroker, chain: Chain, job: Job, message: ClaimedMessage | None) -> None:
+    """Apply the options, and ask the policies and the middleware."""
+    if message is not None:
+        attempt_of(job).show_as(message)
+        if broker.options.concern(job.actor, message.options):
+            broker.options.apply(attempt_of(job), message)
     for hook in chain.before_attempt:
         hook(job)
     if chain.hears_messages:
         broker.emit_before("process_message", message)
-    actor = broker.get_actor(job.actor)
-    check_fit(actor, message, attempt.claim)
-    return actor
 
 
 def _finish(
@@ -127,10 +129,6 @@ def _finish(
 ) -> None:
     """Tell the middleware, work out the ending, and hand that over."""
     attempt = attempt_of(job)
-    if error is None and not (attempt.suspension or chain.hears_messages or message.failed):
-        _end(attempt, COMPLETED, result)
-        attempt.show_as(None)
-        return
     if attempt.suspension is not None:  # to middleware it is a snooze, which nobody reports
         result, error = None, Snooze(0)
     is_skipped = isinstance(error, SkipMessage)

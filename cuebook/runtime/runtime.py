@@ -20,6 +20,7 @@ from cuebook.job.attempt import Attempt, Stop
 from cuebook.job.job import Job, attempt_of
 from cuebook.job.pending import Result
 from cuebook.middleware.metrics import Metrics
+from cuebook.middleware.settlements import Settlement
 from cuebook.model.clock import Clock
 from cuebook.model.endings import INTERRUPTED, Ending
 from cuebook.model.jobs import Claim
@@ -159,10 +160,8 @@ class Runtime(BaseOwner):
             self.every(task)
 
     def _start_seeing_to_waiting_jobs(self) -> None:
-        expire, follow_ups = (
-            partial(waiting_jobs.expire_jobs, self),
-            waiting_jobs.FollowUpSweep(self),
-        )
+        expire = partial(waiting_jobs.expire_jobs, self)
+        follow_ups = waiting_jobs.FollowUpSweep(self)
         index = partial(waiting_jobs.index_unpartitioned_jobs, self, Rescans())
         self.every(PeriodicTask("expire", waiting_jobs.PERIOD, expire))
         self.every(PeriodicTask("index", waiting_jobs.PERIOD, index))
@@ -313,20 +312,23 @@ class Runtime(BaseOwner):
 
     # Endings that the ledger has answered
 
-    def settled(self, job: Job, result: Result) -> None:
-        """Tell the policies how an attempt ended. It is called on the coordinator's thread."""
-        attempt_of(job).note_result(result)
-        if isinstance(result, Exception):
-            self.saved_all &= not self.stopping
-            outcome, state = Outcome.LOST, None
-        else:
-            outcome, state = result.outcome or Outcome.LOST, result.state
+    def settled(self, endings: list[tuple[Job, Result]]) -> None:
+        """Tell the policies how some attempts ended. It is called on the coordinator's thread."""
+        settlements: list[Settlement] = []
+        for job, result in endings:
+            attempt_of(job).note_result(result)
+            if isinstance(result, Exception):
+                self.saved_all &= not self.stopping
+                settlements.append((job, Outcome.LOST, None))
+            else:
+                settlements.append((job, result.outcome or Outcome.LOST, result.state))
         chain = self.broker.last_chain
-        for hook in chain.own_after_settle:
-            hook(job, outcome, state)
-        for hook in chain.after_settle:
-            if len(self._observing) < _MOST_UNHEARD:
-                self._observing.submit(partial(self._observe, hook, job, outcome, state))
+        for observer in chain.observers:
+            observer.after_settle_all(settlements)
+        for settlement in settlements if chain.after_settle else ():
+            for hook in chain.after_settle:
+                if len(self._observing) < _MOST_UNHEARD:
+                    self._observing.submit(partial(self._observe, hook, *settlement))
 
     def _observe(
         self, hook: Callable[..., None], job: Job, outcome: Outcome, state: State | None

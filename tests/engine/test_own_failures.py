@@ -7,7 +7,7 @@ import pytest
 from cuebook import Retry, current_job
 from cuebook.model.jobs import Ticket
 from cuebook.runtime.claimer import Claimer
-from cuebook.runtime.maintenance.restores import RestoreWatch
+from cuebook.runtime.maintenance.call_memory import CallMemory
 from cuebook.runtime.runtime import Runtime
 from cuebook.runtime.watchdog import Watchdog
 from cuebook.transport.ledger import LedgerTransport
@@ -65,7 +65,7 @@ def test_deadlines_are_kept_after_the_watchdog_has_failed(book, fail_once, metho
 @pytest.mark.parametrize(
     "failure",
     [
-        (RestoreWatch, "remember", lambda watch, claim, call: call.returned),
+        (CallMemory, "add", lambda memory, writes: any(each.call.returned for each in writes)),
         (Runtime, "settled"),
     ],
     ids=["taking a write", "answering one"],

@@ -7,7 +7,7 @@ import pytest
 
 from cuebook import State
 from cuebook.observability.formatter import log_formatter
-from cuebook.observability.logs import BurstHandler, LogQueue, log
+from cuebook.observability.logs import BurstHandler, Lines, LogQueue, log
 from cuebook.variables import Variables
 
 
@@ -38,6 +38,15 @@ def test_a_plain_line_is_quoted_as_structlog_would(text, caplog):
     assert ours.partition("Z ")[2] == theirs.partition("Z ")[2]
 
 
+@pytest.mark.parametrize("odd", ["c", "a b", "a=b", "a\nb", "%s", None])
+def test_lines_that_are_formatted_together_read_as_each_would_alone(odd):
+    rows, formatter = [("a", 1), (odd, 2), ("b", 0.5)], log_formatter(Variables())
+    lines = Lines(logging.INFO, "job completed", ("why", "attempt"), rows, 1.5)
+    alone = [formatter.format_lines(lines._replace(rows=[row]))[0] for row in rows]
+    assert formatter.format_lines(lines) == alone
+    assert alone[0].endswith(" attempt=1 why=a")
+
+
 @pytest.fixture
 def stream():
     handler = BurstHandler(log_formatter(Variables()))
@@ -50,7 +59,8 @@ def write_through_a_queue(stream, monkeypatch, *others):
     monkeypatch.setattr(logging.getLogger(), "handlers", [stream.handler, *others])
     queue = LogQueue()
     for n in range(20):
-        queue.put((logging.ERROR if n == 11 else logging.INFO, str(n), {"n": n}, 86_400.25))
+        level = logging.ERROR if n == 11 else logging.INFO
+        queue.put(Lines(level, str(n), ("n",), [(n,)], 86_400.25))
     queue.start()
     queue.close(10)
     return stream.getvalue().splitlines()

@@ -17,7 +17,7 @@ from cuebook.persistence import tables
 from cuebook.persistence.sql import Now
 from cuebook.persistence.upkeep import restores as stored
 from cuebook.persistence.upkeep import workers
-from cuebook.runtime.maintenance import restores
+from cuebook.runtime.maintenance import call_memory, restores
 from cuebook.scheduler.firing import ScheduleFirer
 from cuebook.scheduler.metrics import LedgerCollector
 from cuebook.web import create_app
@@ -170,7 +170,7 @@ def test_lifting_releases_a_lane_or_all(cli, book):
 
 
 def test_a_survivor_marks_the_ledger_and_writes_back(cli, book, backup, caplog, monkeypatch):
-    monkeypatch.setattr(restores, "MOST_CALLS", 3)
+    monkeypatch.setattr(call_memory, "MOST_RECORDS", 6)
     monkeypatch.setattr(health, "PERIOD", 0.1)
     provider = Provider(book)
     book.lane("default", concurrency=1)

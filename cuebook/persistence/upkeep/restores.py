@@ -74,11 +74,12 @@ def is_unbroken(sql: Dialect) -> str:
 def mark_on(number: str, lane: str = ":lane") -> str:
     """Spell the time of the mark that binds this job, which is null if none does."""
     later = f"EXISTS (SELECT 1 FROM cuebook_marked_jobs AS later WHERE later.job = {number})"
-    return f"""(
+    # The first query is run once for all jobs, and as a rule spares each of them the second.
+    return f"""CASE WHEN (SELECT last_marked FROM cuebook_ledger WHERE id = 1) IS NOT NULL THEN (
         SELECT restored_at FROM cuebook_ledger AS mark
-        WHERE mark.id = 1 AND last_marked IS NOT NULL AND (last_marked >= {number} OR {later})
+        WHERE mark.id = 1 AND (last_marked >= {number} OR {later})
         AND NOT EXISTS (SELECT 1 FROM cuebook_lanes WHERE name = {lane} AND lifted = restored_at)
-    )"""
+    ) END"""
 
 
 @contextmanager

@@ -10,12 +10,9 @@ import math
 import secrets
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
-from cuebook.model.effects import Call
 from cuebook.model.errors import LedgerUnavailable
 from cuebook.model.jobs import Claim
 from cuebook.model.restores import Restore
@@ -28,28 +25,14 @@ from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.reads.records import read_calls_by_job
 from cuebook.persistence.upkeep import restores
 from cuebook.persistence.upkeep.restores import Checkpoint, Sighting
+from cuebook.runtime.maintenance.call_memory import CallMemory, Remembered
 
 CHECK_PERIOD = 0.5
 PATIENCE = 2.0  # for a look, so that a silent server is left well within the quiet spell
-MOST_CALLS = 20_000
-MOST_RESULT_BYTES = 8 * 2**20
 
 _CHECKPOINT_PERIOD = 5.0  # so that an idle worker notices too
 _BATCH = 500
 _LOCKED_TRIES = 20
-
-_Key = tuple[int, int, int]
-
-
-class _Call(NamedTuple):
-    number: int
-    id: str
-    call: Call
-    marked_by: float  # a monotonic time by which its mark had committed
-
-    @property
-    def key(self) -> _Key:
-        return self.number, self.call.fence, self.call.ordinal
 
 
 class RestoreWatch:
@@ -67,10 +50,8 @@ class RestoreWatch:
         self.quiet_until = 0.0  # a monotonic time before which the ledger allows no claim
         self._ledger, self._worker, self._limiter = ledger, worker, limiter
         self._pools, self._pool = pools, pools[-1]
-        # Each has its job's ID, when it was marked and its size. Oldest first.
-        self._calls: OrderedDict[_Key, tuple[str, Call, float, int]] = OrderedDict()
-        self._result_bytes = 0
-        self._memory, self._checking = threading.Lock(), threading.Lock()
+        self.memory = CallMemory()
+        self._confirming, self._checking = threading.Lock(), threading.Lock()
         self._oldest_token = secrets.randbits(62)
         self.next_token = itertools.count(self._oldest_token).__next__
         self.last = Checkpoint(-1, "")
@@ -80,27 +61,14 @@ class RestoreWatch:
 
     def confirm(self, checkpoint: Checkpoint) -> None:
         """Note that a checkpoint has committed."""
-        with self._memory:
+        with self._confirming:
             if checkpoint.token > self.last.token:
                 self.last, self._confirmed_at = checkpoint, time.monotonic()
-
-    def remember(self, claim: Claim, call: Call) -> None:
-        """Keep what is known of a call, within the limits. One that never left is forgotten."""
-        key, calls = (claim.number, call.fence, call.ordinal), self._calls
-        with self._memory:
-            if earlier := calls.pop(key, None):
-                self._result_bytes -= earlier[3]
-            if call.may_have_landed:
-                size = len(call.result or "") + len(call.undo or "")
-                calls[key] = claim.id, call, earlier[2] if earlier else time.monotonic(), size
-                self._result_bytes += size
-                while len(calls) > MOST_CALLS or self._result_bytes > MOST_RESULT_BYTES:
-                    self._result_bytes -= calls.popitem(last=False)[1][3]
 
     def check(self) -> None:
         """Compare the ledger with what this worker knows. Raises if it takes no writes."""
         with self._checking:
-            with self._memory:
+            with self._confirming:
                 last, confirmed_at = self.last, self._confirmed_at
             seen = self._look(last)
             if seen.server != last.server or not seen.has_checkpoint:
@@ -116,10 +84,6 @@ class RestoreWatch:
         self._ledger.database.close()
         for pool in self._pools[1:]:
             pool.close()
-
-    def _forget(self, key: _Key) -> None:
-        if kept := self._calls.pop(key, None):
-            self._result_bytes -= kept[3]
 
     def _look(self, last: Checkpoint | None = None) -> Sighting:
         with self._pools[0].read() as connection:
@@ -172,8 +136,7 @@ class RestoreWatch:
         `lost_by` has the times by which commits that are now missing had been made. Comparing all
         calls can outlast the quiet spell, so it reads the newest first and marks at once.
         """
-        with self._memory:
-            calls = [_Call(key[0], *kept[:3]) for key, kept in self._calls.items()]
+        calls = self.memory.calls()
         lacking, orphans, marked = [], [], False
         for start in reversed(range(0, len(calls), _BATCH)):
             if lost_by and not marked:
@@ -194,12 +157,8 @@ class RestoreWatch:
             self._mark(min(lost_by), len(lacking), orphans)
         for start in range(0, len(lacking), _BATCH):
             self._write_back(lacking[start : start + _BATCH])
-        with self._memory:
-            for call in orphans:
-                self._forget(call.key)
-            for call in lacking:
-                if current := self._calls.get(call.key):
-                    self._calls[call.key] = *current[:2], time.monotonic(), current[3]
+        if orphans or lacking:
+            self.memory.revise({call.key for call in orphans}, {call.key for call in lacking})
 
     def _database_time(self, monotonic: float) -> int:
         return math.ceil((monotonic + self._clock_offset) * 1000)
@@ -211,7 +170,7 @@ class RestoreWatch:
             if found is None or (self.restore and found.at <= self.restore.at):
                 restores.mark(connection, self._worker, self._database_time(lost_by))
 
-    def _mark(self, lost_by: float, remembered: int, orphans: list[_Call]) -> None:
+    def _mark(self, lost_by: float, remembered: int, orphans: list[Remembered]) -> None:
         with self._pool.transaction() as connection:
             restores.mark(connection, self._worker, self._database_time(lost_by))
             restore = restores.read_restore(connection)
@@ -221,7 +180,7 @@ class RestoreWatch:
                 fields = {"job": call.id, "call": str(call.call.fate)}
                 log(logging.ERROR, "the ledger has lost a job that made a call", **fields)
 
-    def _write_back(self, calls: list[_Call]) -> None:
+    def _write_back(self, calls: list[Remembered]) -> None:
         """Report each call as its attempt would have, had the answer come late."""
         writes = [
             Write(Kind.REPORT, Claim(c.number, -1, c.id, "", "", None, 0, 0, 0, ""), c.call)
