@@ -4,8 +4,6 @@ A lane is *ready* while it may have due jobs. One that has none *naps* until its
 asks to be looked at. After a while it *sleeps*, and one query then watches all sleeping lanes.
 
 A lane claims as many jobs as can start now, and one of quick jobs a few more, for its reserve.
-A job's slot is free as soon as it stops running, so the next claim overlaps the commit of its
-ending. A lane of one slot waits for that commit, and so is strictly serial.
 """
 
 import logging
@@ -35,13 +33,11 @@ from cuebook.runtime.lane_controls import LaneControls
 from cuebook.runtime.lanes import LaneState, Order
 from cuebook.runtime.maintenance.restores import RestoreWatch
 from cuebook.runtime.reserve import outlasts_the_wait
+from cuebook.runtime.slots import Slots
 from cuebook.transport import Listener
 
-_REFILL = 0.9  # the share of half a reserve that must be missing for a claim to be worth making
 _NAP = 0.25  # how soon a paused, throttled or failing lane looks again
 _SLEEP_AFTER = 2.0
-_LARGEST_CLAIM = 256
-_FEWEST_SLOTS = 8  # for a lane to have a reserve
 _SURVEY_SHARE = 20  # a survey is followed by a pause this many times as long, at least
 
 
@@ -71,16 +67,15 @@ class Claimer:
         self,
         worker: Worker,
         listener: Listener,
-        threads: int,
+        slots: Slots,
         start: Callable[[LaneState, list[Claim], float], None],
         give_back: Callable[[LaneState, Claim, float], None],
     ) -> None:
         self.lanes: dict[str, LaneState] = {}
-        self.threads = self.free_threads = threads
         self.is_open = False
         self.loop_is_blocked = False
         self._worker, self._listener, self._start = worker, listener, start
-        self._give_back = give_back
+        self._slots, self._give_back = slots, give_back
         self._reserving: set[LaneState] = set()  # those that may have claims in reserve
         self._ready: dict[str, LaneState] = {}  # in the order of their turns
         self._napping: dict[LaneState, float] = {}
@@ -112,9 +107,9 @@ class Claimer:
             state.actors = actors(lane)
             state.can_wait = lane.name not in tried_once and outlasts_the_wait(lane)
             kept = state.order.slots if state.order else 0
-            self._keep(state, -kept)  # since that room may now take threads, or take none
+            self._slots.keep(state, -kept)  # since that room may now take threads, or take none
             state.needs_threads = lane.name not in on_loop
-            self._keep(state, kept)
+            self._slots.keep(state, kept)
             if state.order is None:
                 state.configure(lane, self._policies)
         self._next_survey = 0
@@ -159,7 +154,9 @@ class Claimer:
         if not self.is_open:
             return 0 if self._reserving else math.inf
         times = [*self._napping.values(), self._next_survey if self._sleeping else math.inf]
-        if any(state.order is None and any(self._room(state)) for state in self._ready.values()):
+        if any(
+            state.order is None and any(self._slots.room(state)) for state in self._ready.values()
+        ):
             times.append(0)
         expiries = [state.reserve.expires_at for state in self._reserving]
         return min([max(min(times), self._not_before), *expiries])
@@ -202,16 +199,6 @@ class Claimer:
         self._end_order(order)
         self._nap(state, now, _NAP)
 
-    def count_start(self, state: LaneState, *, has_thread: bool) -> None:
-        """Count a job that now has a slot."""
-        state.running += 1
-        self.free_threads -= has_thread
-
-    def count_stop(self, state: LaneState, *, had_thread: bool) -> None:
-        """Count a job whose actor has stopped running."""
-        state.running -= 1
-        self.free_threads += had_thread
-
     def count_ending(self, state: LaneState, at: float) -> None:
         """Count a job that has stopped, and whose ending has been saved."""
         state.claimed -= 1
@@ -237,38 +224,6 @@ class Claimer:
             if state.order is None:
                 state.source.put_back()
 
-    def _slots(self, state: LaneState) -> int:
-        is_serial = state.needs_threads and self.threads == 1
-        return 1 if is_serial else state.lane.concurrency or self.threads
-
-    def _free_slots(self, state: LaneState) -> int:
-        free = self._slots(state) - state.running
-        return min(free, self.free_threads) if state.needs_threads else free
-
-    def _room(self, state: LaneState) -> tuple[int, int]:
-        """Return how many jobs a lane may claim to start at once, and how many for its reserve."""
-        slots, wanted = self._slots(state), state.reserve.wanted
-        most = (1 if slots == 1 else 2 * (slots + wanted)) - state.claimed
-        if not state.needs_threads:
-            most = min(most, _LARGEST_CLAIM)
-        now = max(min(self._free_slots(state), most), 0)
-        # Half of the reserve at a time, so that one half runs while the other is claimed.
-        half = wanted // 2
-        ahead = max(min(half, wanted - len(state.reserve), most - now), 0)
-        return now, ahead if now or ahead >= half * _REFILL else 0
-
-    def _may_reserve(self, state: LaneState) -> bool:
-        """Whether claims ahead would get round no limit, and keep no thread from another lane."""
-        is_limited = state.policies or state.lane.flow
-        is_small = self._slots(state) < _FEWEST_SLOTS
-        if is_limited or is_small or state.lane.isolated or not state.can_wait:
-            return False
-        others = [each for each in self._ready.values() if each.needs_threads and each is not state]
-        if not (state.needs_threads and others):
-            return True
-        left = self.free_threads - max(self._free_slots(state), 0)
-        return left >= sum(max(self._slots(each) - each.running, 0) for each in others)
-
     def _use_reserve(self, state: LaneState, now: float) -> None:
         """Start the reserved jobs that have a slot, or give all back if they are not to start."""
         reserve, controls = state.reserve, self._worker.controls
@@ -276,27 +231,22 @@ class Claimer:
         if is_resting or not self.is_open or reserve.expires_at <= now:
             for unstarted in reserve.take_all():
                 self._give_back(state, *unstarted)
-        while self._free_slots(state) > 0 and (reserved := reserve.take(now)):
+        while self._slots.free(state) > 0 and (reserved := reserve.take(now)):
             self._start(state, [reserved.claim], reserved.began)
         if not reserve:
             self._reserving.discard(state)
 
-    def _keep(self, state: LaneState, room: int) -> None:
-        state.running += room
-        state.claimed += room
-        self.free_threads -= room * state.needs_threads
-
     def _end_order(self, order: Order) -> None:
         """Give up the room that was kept for an order, unless that has been done."""
         if (state := order.lane).order is order:
-            self._keep(state, -order.slots)
+            self._slots.keep(state, -order.slots)
             state.claimed -= order.ahead
             state.order = None
 
     def _order(self, state: LaneState, now: float) -> Order | None:
         """Keep room for a lane's claim, unless it has none or must rest."""
         state.reserve.measure(now)
-        if not any(self._room(state)):
+        if not any(self._slots.room(state)):
             return None
         lane = self._worker.controls.lane(state.name)
         if state.offered is not self._policies or (lane is not state.lane and lane != state.lane):
@@ -305,14 +255,14 @@ class Claimer:
             state.source.put_back()
             self._nap(state, now, rest)
             return None
-        if state.reserve.wanted and not self._may_reserve(state):
+        if state.reserve.wanted and not self._slots.may_reserve(state, self._ready.values()):
             state.reserve.wanted = 0
-        slots, ahead = self._room(state)
+        slots, ahead = self._slots.room(state)
         if not (slots or ahead):
             return None
         if state.policies and state.needs_threads and state.has_hosts_policy:
-            slots = min(slots, max(self.free_threads // 2, 1))  # a hook may take its time
-        self._keep(state, slots)
+            slots = min(slots, max(self._slots.free_threads // 2, 1))  # a hook may take its time
+        self._slots.keep(state, slots)
         state.claimed += ahead
         state.order, state.was_rung = Order(state, slots, now, ahead), False
         return state.order

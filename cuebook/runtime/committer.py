@@ -216,12 +216,8 @@ class Committer:
 
     def _save(self, pendings: list[Pending], lock_wait: float) -> list[Receipt | None]:
         """Make the writes in one transaction. It runs on a helper thread."""
-
-        def work(connection: sa.Connection) -> list[Receipt | None]:
-            self._pool.limit_lock_waits(connection, lock_wait)
-            return save(self._ledger, connection, pendings)
-
-        return change_jobs(self._pool, work, self._helpers.call)
+        work = partial(save, self._ledger, pendings=pendings)
+        return change_jobs(self._pool, work, self._helpers.call, lock_wait)
 
     def _finish(
         self,

@@ -31,6 +31,7 @@ from cuebook.runtime.claimer import Claimer
 from cuebook.runtime.committer import Answers, Committer, save_late
 from cuebook.runtime.inbox import Item, Wakeups
 from cuebook.runtime.lanes import LaneState, Order
+from cuebook.runtime.slots import Slots
 
 if TYPE_CHECKING:
     from cuebook.runtime.runtime import Runtime
@@ -63,7 +64,8 @@ class Coordinator:
         self._runtime, self._inbox, self._clock = runtime, runtime.inbox, runtime.clock
         self._rung: set[str] = set()  # first, since the listener may ring at once
         listener = runtime.transport.listen(self._ring, runtime.logs.spawn)
-        self.claimer = Claimer(runtime, listener, threads, self._start_jobs, self._give_back)
+        self.slots = Slots(threads)
+        self.claimer = Claimer(runtime, listener, self.slots, self._start_jobs, self._give_back)
         self._committer = Committer(
             runtime.ledger,
             runtime.helper_pool,
@@ -272,12 +274,12 @@ class Coordinator:
                 runtime.abandon(job, UNSTARTED)
             else:
                 executors.start(job, lane.lane, self._wakeups)
-        executors.threads.provide(self.claimer.threads - max(self.claimer.free_threads, 0))
+        executors.threads.provide(self.slots.threads - max(self.slots.free_threads, 0))
 
     def _admit(self, lane: LaneState, claim: Claim, began: float) -> Job:
         """Return a claim's job, which has a place from now on."""
         has_thread = self._runtime.executors.needs_thread(claim.actor, lane.lane)
-        self.claimer.count_start(lane, has_thread=has_thread)
+        self.slots.take(lane, has_thread=has_thread)
         return self._place(lane, claim, began, has_thread=has_thread)
 
     def _place(self, lane: LaneState, claim: Claim, began: float, *, has_thread: bool) -> Job:
@@ -317,7 +319,7 @@ class Coordinator:
         place = self.places[attempt]
         place.is_running = False
         if place.has_slot:
-            self.claimer.count_stop(place.lane, had_thread=place.has_thread)
+            self.slots.release(place.lane, had_thread=place.has_thread)
         place.lane.reserve.count_stop(attempt, now)
         if place.is_saved:
             self._vacate(attempt, place)

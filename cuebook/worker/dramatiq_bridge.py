@@ -120,7 +120,7 @@ class Bridge(dramatiq.Middleware):
     def after_worker_boot(self, broker: Any, worker: dramatiq.Worker) -> None:
         if (runtime := self.runtimes.get(worker)) is None:
             return
-        worker.worker_threads = threads = runtime.coordinator.claimer.threads
+        worker.worker_threads = threads = runtime.coordinator.slots.threads
         self._health[worker].start(runtime)
         lanes = ",".join(lane.name for lane in runtime.lanes)
         log(logging.INFO, "worker started", worker=runtime.name, lanes=lanes)

@@ -56,7 +56,7 @@ def _own_ailment(runtime: Runtime) -> str | None:
         (executors.threads.abandoned, "threads"),
         (executors.loop.abandoned, "tasks"),
     ):
-        if stuck > max(FEWEST_ABANDONED, claimer.threads):
+        if stuck > max(FEWEST_ABANDONED, runtime.coordinator.slots.threads):
             return f"{stuck} abandoned {kind} are still stuck"
     if executors.loop.has_lost_resources:
         return "the lifespan ended early"

@@ -90,7 +90,8 @@ def test_the_room_of_a_claim_that_fails_late_is_given_up_only_once(book, fail_on
         eventually(lambda: claimer.lanes)
         coordinator.ask(lambda: claimer.ring("default"))
         assert failed.wait(30)
-        assert coordinator.ask(lambda: claimer.free_threads).result(30) == claimer.threads
+        slots = coordinator.slots
+        assert coordinator.ask(lambda: slots.free_threads).result(30) == slots.threads
 
 
 def test_delayed_tickets_are_published_after_one_has_failed(fail_once):

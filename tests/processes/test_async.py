@@ -2,6 +2,7 @@
 
 import re
 
+import dramatiq
 import pytest
 
 from tests.processes.conftest import SURE_REPORTS, http
@@ -55,6 +56,17 @@ async def record(name):
     job.write_on_completion(ADD, {"text": name})
 """
 
+ON_UVLOOP = """
+import uvloop
+
+asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+
+
+@book.actor
+async def name_the_loop():
+    note(type(asyncio.get_running_loop()).__module__)
+"""
+
 commands = pytest.mark.parametrize("command", ["cuebook", "dramatiq"])
 
 
@@ -81,6 +93,15 @@ def test_from_boot_to_stop(site, send, command):
     assert site.notes() == ["hang", "left"]
     with site.book.engine.connect() as connection:
         assert connection.exec_driver_sql("SELECT * FROM written").all() == [("ok",), ("done",)]
+
+
+@only("postgres+redis")
+def test_the_loop_follows_the_policy_that_the_application_sets(site, send):
+    site.extend(ON_UVLOOP)
+    site.worker()
+    reaches(site.book, send("done"), "completed", timeout=60)
+    site.book.broker.enqueue(dramatiq.Message("default", "name_the_loop", (), {}, {}))
+    assert eventually(site.notes) == ["uvloop"]
 
 
 @commands

@@ -80,32 +80,33 @@ class Pool:
         return self.engine.connect(), time.monotonic() + _KEEP
 
     @contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
-        """Lend a connection in a short transaction at READ COMMITTED."""
-        with self.connect() as connection, self._take_turn(), self._begun(connection):
+    def transaction(self, lock_wait: float | None = None) -> Iterator[sa.Connection]:
+        """Lend a connection in a short transaction at READ COMMITTED.
+
+        It gives up on a locked row after `lock_wait` seconds, in place of the usual limit.
+        """
+        begin = self._begin
+        if lock_wait is not None and not self.one_writer:
+            begin += f"; SET LOCAL lock_timeout = {round(lock_wait * 1000)}"
+        with self.connect() as connection, self._take_turn(), self._begun(connection, begin):
             yield connection
 
     def autocommit(self, connection: sa.Connection) -> AbstractContextManager[None]:
         """Begin a transaction only where a pooler and a stricter default isolation call for it."""
         if getattr(connection.connection.driver_connection, "needs_begin", False):
-            return self._begun(connection)
+            return self._begun(connection, self._begin)
         return nullcontext()
 
     @contextmanager
-    def _begun(self, connection: sa.Connection) -> Iterator[None]:
+    def _begun(self, connection: sa.Connection, begin: str) -> Iterator[None]:
         with connection.begin():
-            connection.exec_driver_sql(self._begin)
+            connection.exec_driver_sql(begin)
             yield
 
     def sharing_turns_with(self, other: "Pool") -> "Pool":
         """Queue for SQLite's write lock together with another pool, and return this one."""
         self._turn = other._turn
         return self
-
-    def limit_lock_waits(self, connection: sa.Connection, seconds: float) -> None:
-        """Make the rest of a transaction give up on a locked row sooner than usual."""
-        if not self.one_writer:
-            connection.exec_driver_sql(f"SET LOCAL lock_timeout = {round(seconds * 1000)}")
 
     def is_reachable(self) -> bool:
         """Whether the database answers now."""

@@ -44,10 +44,10 @@ class SharingPool(Pool):
         return connection.begin()
 
     @contextmanager
-    def _begun(self, connection: sa.Connection) -> Iterator[None]:
+    def _begun(self, connection: sa.Connection, begin: str) -> Iterator[None]:
         with connection.begin():
             if self.one_writer and lender_of(connection) is None:
-                connection.exec_driver_sql(self._begin)
+                connection.exec_driver_sql(begin)
             yield
 
 

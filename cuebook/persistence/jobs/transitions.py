@@ -59,7 +59,10 @@ _hooks: ContextVar[_Hooks | None] = ContextVar("cuebook_hooks", default=None)
 
 
 def change_jobs(
-    pool: Pool, work: Callable[[sa.Connection], T], limiter: Limiter | None = None
+    pool: Pool,
+    work: Callable[[sa.Connection], T],
+    limiter: Limiter | None = None,
+    lock_wait: float | None = None,
 ) -> T:
     """Run work that saves jobs in a transaction of its own, and return its result.
 
@@ -71,7 +74,7 @@ def change_jobs(
         while True:
             committing, overdue = False, len(run.overdue)
             try:
-                with pool.transaction() as connection:
+                with pool.transaction(lock_wait) as connection:
                     result, committing = work(connection), True
                 return result
             except (Exception, Overdue) as error:

@@ -17,7 +17,7 @@ _Work = tuple[Callable[[Job], object], Job, Callable[[], object]]
 
 
 class ThreadExecutor:
-    """Starts threads as they are needed, and keeps them. The claimer sees to their number."""
+    """Starts threads as they are needed, and keeps them. `Slots` sees to their number."""
 
     def __init__(self, broker: dramatiq.Broker) -> None:
         self._broker = broker

@@ -55,7 +55,7 @@ def index_unpartitioned_jobs(runtime: "Runtime", scans: Rescans) -> None:
 
 
 def catch_up(runtime: "Runtime") -> None:
-    """Do all of the above now, until nothing more follows, for a caller that claims by itself."""
+    """Expire jobs, make every due follow-up and index partitions now, for a caller that claims."""
     expire_jobs(runtime)
     before: set[int] = set()
     sweep = partial(follow_ups.sweep, runtime.ledger, runtime.upkeep_pool, runtime.helpers.call)

@@ -1,0 +1,69 @@
+"""What a worker remembers of its calls, to write back after a restore."""
+
+import pytest
+
+from cuebook.model.effects import Call, CallOutcome, IfUnknown
+from cuebook.model.jobs import Claim
+from cuebook.persistence.jobs.batched_writes import Kind, Write
+from cuebook.runtime.maintenance import call_memory
+from cuebook.runtime.maintenance.call_memory import CallMemory
+
+MARK = Call(2**40, 1, "größe", "reference", IfUnknown.HOLD, 5000, undo='{"actor":"refund"}')
+HAPPENED = MARK.answered(CallOutcome.HAPPENED, '{"id":7}')
+
+
+def remember(memory, call, *numbers):
+    claims = [Claim(n, call.fence, f"id-{n}", "lane", "actor", None, 1, 1, 0, "") for n in numbers]
+    memory.add([Write(Kind.REPORT, claim, call) for claim in claims])
+
+
+def numbers_in(memory):
+    return [each.number for each in memory.calls()]
+
+
+@pytest.fixture
+def memory():
+    return CallMemory()
+
+
+def test_a_call_comes_back_with_its_outcome_and_the_time_of_its_mark(memory):
+    remember(memory, MARK, 1, 2)
+    marked_by = memory.calls()[0].marked_by
+    remember(memory, HAPPENED, 1)
+    assert memory.calls() == [(2, "id-2", MARK, marked_by), (1, "id-1", HAPPENED, marked_by)]
+    call = memory.calls()[1].call
+    assert call.fate is CallOutcome.HAPPENED
+    assert call.if_unknown is IfUnknown.HOLD
+
+
+@pytest.mark.parametrize("fate", [CallOutcome.NOT_SENT, CallOutcome.REJECTED])
+def test_a_call_that_did_not_land_is_forgotten(memory, fate):
+    remember(memory, MARK, 1, 2)
+    remember(memory, MARK.answered(fate), 1)
+    assert numbers_in(memory) == [2]
+
+
+def test_the_oldest_go_once_the_others_are_enough(memory, monkeypatch):
+    monkeypatch.setattr(call_memory, "MOST_RECORDS", 3)
+    remember(memory, MARK, 1, 2)
+    remember(memory, MARK, 3, 4)
+    assert numbers_in(memory) == [1, 2, 3, 4]
+    remember(memory, MARK, 5)
+    assert numbers_in(memory) == [3, 4, 5]
+
+
+def test_large_results_push_out_the_oldest_sooner(memory, monkeypatch):
+    monkeypatch.setattr(call_memory, "MOST_CHARACTERS", 25_000)
+    for number in range(5):
+        remember(memory, HAPPENED._replace(result="1" * 10_000), number)
+    assert numbers_in(memory) == [3, 4]
+
+
+def test_a_revision_forgets_some_and_dates_others_afresh(memory):
+    remember(memory, HAPPENED, *range(250))
+    first, second, *rest = memory.calls()
+    memory.revise(forgotten={first.key}, rewritten={second.key})
+    rewritten, *others = memory.calls()
+    assert others == rest
+    assert rewritten.key == second.key
+    assert rewritten.marked_by > second.marked_by
