@@ -2,7 +2,6 @@
 
 from cuebook.job.job import Job, attempt_of
 from cuebook.middleware.policy import Policy
-from cuebook.model.errors import ClaimLost
 from cuebook.persistence.jobs.claims import disturbed
 
 
@@ -17,4 +16,4 @@ class Fencing(Policy):
         if attempt.started_at - attempt.renewed_at > attempt.lane.lease:
             with attempt.owner.ledger.database.short_pool.read() as connection:
                 if True in disturbed(connection, [attempt.claim]).values():
-                    raise ClaimLost(f"job {job.id} has passed to another attempt")
+                    raise attempt.lost_error()
