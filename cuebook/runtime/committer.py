@@ -37,7 +37,8 @@ _LONGEST_PAUSE = 1.0
 _SLOW = 0.1  # a group that takes longer lets the next one start, and waits no longer for a lock
 _LONGEST_LOCK_WAIT = 2.0
 _LARGEST_GROUP = 500
-_SMALLEST_HALF = 8  # jobs that are worth a round of their own
+# Into how many rounds the waiting jobs are split, and how few are worth a round of their own.
+_PARTS, _PARTS_WITH_TIME = (2, 8), (8, 4)
 _STOPPED = "the worker stopped before the write was saved"
 
 
@@ -113,9 +114,9 @@ class Committer:
         """Take some writes."""
         self._round += pendings
 
-    def take_round(self) -> list[Pending]:
+    def take_round(self, *, has_time: bool) -> list[Pending]:
         """Return the writes for the next round, and queue the others for a helper."""
-        cut = self._half_way()
+        cut = self._size_of_round(has_time)
         pendings, self._round = self._round[:cut], self._round[cut:]
         backlogs = self._backlogs
         slow = {
@@ -130,16 +131,19 @@ class Committer:
         self._queue(each for each in pendings if each.attempt in slow)
         return [each for each in pendings if each.attempt not in slow]
 
-    def _half_way(self) -> int:
+    def _size_of_round(self, has_time: bool) -> int:
         """Return how many writes to take, so that no round keeps over half of the jobs waiting.
 
-        One half then runs while the database works for the other.
+        One half then runs while the database works for the other. With time to spare the parts
+        are smaller still, since jobs that go on together come back together, and wait longer.
         """
+        parts, smallest = _PARTS_WITH_TIME if has_time else _PARTS
         waiting = [place for place, each in enumerate(self._round) if each.waiter is not None]
-        if len(waiting) > _SMALLEST_HALF and not self._pool.one_writer:
+        if len(waiting) > smallest and not self._pool.one_writer:
             answered = sum(each.waiter is not None for each in self._made)
-            if _SMALLEST_HALF <= (half := (len(waiting) + answered + 1) // 2) < len(waiting):
-                return waiting[half]
+            part = max(math.ceil((len(waiting) + answered) / parts), smallest)
+            if part < len(waiting):
+                return waiting[part]
         return len(self._round)
 
     def note_round(self, pendings: Sequence[Pending], written: set[tuple[int, int]]) -> None:

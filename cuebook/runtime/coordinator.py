@@ -40,6 +40,7 @@ T = TypeVar("T")
 
 _LONGEST_WAIT = 1.0
 _KEEP_CONNECTION = 0.1
+_IDLE, _HAS_TIME_FOR = 0.003, 0.05  # after so long with no work, it has time to spare for a while
 _LAST_WRITES = 2.0  # seconds for them at a stop
 
 
@@ -79,6 +80,7 @@ class Coordinator:
         self._wakeups = Wakeups()
         self._declared: object = None
         self._watchers, self._changed = 0, threading.Condition()
+        self._has_time_until = 0.0
         self._stop_at: float | None = None
         self._closed, self._closing = False, threading.Lock()
         self.thread = runtime.logs.spawn("coordinator", self._run)
@@ -184,7 +186,7 @@ class Coordinator:
         self._wakeups.linger()
         self._accept(self._gather(wait))
         self._notice_declarations()
-        writes = self._committer.take_round()
+        writes = self._committer.take_round(has_time=time.monotonic() < self._has_time_until)
         try:
             orders = self.claimer.plan(self._clock.now())
         except BaseException:
@@ -215,7 +217,10 @@ class Coordinator:
         """Return what arrives within the wait, and give up the connection once it stands idle."""
         if self._connection.is_held:
             wait = min(wait, _KEEP_CONNECTION)
+        began = time.monotonic()
         items = self._inbox.gather(self._clock.nap(wait))
+        if (now := time.monotonic()) - began > _IDLE:
+            self._has_time_until = now + _HAS_TIME_FOR
         if not items and wait >= _KEEP_CONNECTION:
             self._connection.release()
         return items
