@@ -16,7 +16,7 @@ from cuebook.model.lanes import Lane
 _QUICK = 0.05  # seconds that a job may take, if it is to count towards the reserve
 _KEEP = 0.25  # seconds after which a claim that has not started is given back
 
-_AHEAD = 0.025  # seconds of work
+_AHEAD = 0.05  # seconds of work
 _LARGEST = 512
 _SMALLEST = 4
 

@@ -39,6 +39,7 @@ _IDLE_PROBE_PERIOD = 5.0  # while no lane pops, as when all are paused
 # round trips. Spare tickets go back unless they are used at once, so an urgent job is not held up.
 _LARGE_BATCH = 8
 _BATCHES_AHEAD = 4
+_MOST_AHEAD = 128
 _SPARES_KEEP = 0.06
 
 # Tickets outlive jobs that were cancelled, expired, withdrawn or lost in a restore. Once claims
@@ -248,7 +249,8 @@ class RedisSource:
         head = self._relay() if now >= self._next_relay else []
         if len(self._in_hand) < wanted:
             is_ahead = racing and self._largest_batch >= _LARGE_BATCH
-            self._pop(max(wanted * _BATCHES_AHEAD, self._largest_batch) if is_ahead else wanted)
+            most = max(min(wanted * _BATCHES_AHEAD, _MOST_AHEAD), self._largest_batch)
+            self._pop(most if is_ahead else wanted)
         if len(self._in_hand) < wanted and self._more_in_ledger:
             head = self._relay()
             self._pop(wanted)
