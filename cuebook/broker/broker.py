@@ -122,7 +122,7 @@ class LedgerBroker(HookedBroker):
         hooked = self.chain.hears_sends
         with tracing_sends() if hooked else nullcontext():
             prepared = [self.builder.prepare(message, session, delay) for message in messages]
-            new = [self.builder.job(message, delay) for message in prepared]
+            new = self.builder.jobs(prepared, delay)
             if groups and len({job.id for job in new}) < len(new):
                 raise InvalidInput("a message is in the group twice, and would run only once")
             earlier = sending.send(self.ledger, new, session, groups) if new else {}

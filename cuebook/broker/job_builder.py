@@ -1,8 +1,9 @@
 """Checks messages and their options, and builds the jobs to store. It writes nothing."""
 
 import math
-from collections.abc import Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 import dramatiq
@@ -29,6 +30,7 @@ from cuebook.model.jobs import (
 )
 from cuebook.model.schedules import SCHEDULE_OPTIONS
 from cuebook.observability.logs import running
+from cuebook.persistence.jobs.inserting import CHUNK_ROWS
 from cuebook.persistence.payloads import Codec, is_new_kind
 
 SEND_OPTIONS = frozenset(
@@ -141,6 +143,22 @@ def _delay_ms(delay: object) -> int:
 Message = dramatiq.Message[Any]
 
 
+class _LazyJobs(Sequence[NewJob]):
+    """Builds each job when it is first read."""
+
+    def __init__(self, count: int, build: Callable[[int], NewJob]) -> None:
+        self._count, self._at = count, cache(build)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, place: Any) -> Any:
+        return self._at(place)
+
+    def __iter__(self) -> Iterator[NewJob]:
+        return (self._at(place) for place in range(self._count))
+
+
 class JobBuilder:
     def __init__(self, broker: HookedBroker, catalog: Catalog, codec: Codec) -> None:
         self._broker, self._catalog, self._codec = broker, catalog, codec
@@ -187,6 +205,12 @@ class JobBuilder:
         job = self.job(self.prepare(message.copy(message_id=id), None, None, role is Role.UNDO))
         job.role, job.parent = role, parent
         return job
+
+    def jobs(self, messages: Sequence[Message], delay: float | None) -> Sequence[NewJob]:
+        """Return the messages' jobs. Many are built as they are read, and so during the insert."""
+        if len(messages) <= CHUNK_ROWS:
+            return [self.job(message, delay) for message in messages]
+        return _LazyJobs(len(messages), lambda place: self.job(messages[place], delay))
 
     def job(self, message: Message, delay: float | None = None, *, exact: bool = True) -> NewJob:
         actor = self._broker.actors.get(message.actor_name)

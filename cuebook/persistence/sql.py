@@ -3,7 +3,8 @@
 A batch travels as one JSON parameter: it costs a single round trip whatever its size.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,6 +102,23 @@ def run_together(connection: sa.Connection, statements: Sequence[Bound]) -> Sequ
     texts = [(statement.text["postgresql"], values) for statement, values in statements]
     results: Sequence[Sequence[Any]] = run(connection, texts)
     return results
+
+
+@contextmanager
+def while_waiting(connection: sa.Connection, work: Callable[[], object]) -> Iterator[None]:
+    """Have `work` called once statements are on their way, if the connection can do that.
+
+    It must not raise, since their replies are still to be read.
+    """
+    raw: Any = connection.connection.driver_connection
+    if not hasattr(raw, "meanwhile"):
+        yield
+        return
+    raw.meanwhile = work
+    try:
+        yield
+    finally:
+        raw.meanwhile = None
 
 
 class Now(sa.FunctionElement[int]):

@@ -46,10 +46,25 @@ def test_send_many_answers_each_message_with_its_job(book, actor):
     assert actor.send_many([]) == []
 
 
-def test_one_bad_message_stores_none_of_a_batch(book, actor):
-    with pytest.raises(InvalidInput):
-        actor.send_many([*(actor.message() for _ in range(1500)), actor.message({1})])
+@pytest.mark.parametrize("good", [5, 1500, 2500])
+def test_one_bad_message_stores_none_of_a_batch(book, actor, good):
+    messages = [*(actor.message() for _ in range(good)), actor.message({1})]
+    with pytest.raises(InvalidInput, match="of type set"):
+        actor.send_many(messages)
+    with book.transaction() as connection, pytest.raises(InvalidInput, match="of type set"):
+        actor.send_many(messages, session=connection)  # which goes on to commit
     assert book.jobs.list() == []
+    assert len(actor.send_many(messages[:-1])) == book.counts("default")["waiting"] == good
+
+
+def test_a_large_batch_passes_over_the_messages_that_were_sent_before(book, actor):
+    messages = [actor.message(n) for n in range(2500)]
+    actor.send_many(messages[2200:2201])
+    assert actor.send_many(messages) == actor.send_many(messages) == messages
+    with book.transaction() as connection:
+        actor.send_many(messages, session=connection)
+        ids = connection.exec_driver_sql("SELECT id FROM cuebook_jobs ORDER BY number").scalars()
+        assert list(ids) == [m.message_id for m in [messages.pop(2200), *messages]]
 
 
 def test_revive_restarts_only_a_failed_job(book):

@@ -5,13 +5,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import sqlalchemy as sa
 
 from cuebook.model.errors import LedgerUnavailable
 from cuebook.persistence.connections import sqlite
 from cuebook.persistence.connections.failures import explain, explained
+from cuebook.persistence.sql import while_waiting
 
 T = TypeVar("T")
 
@@ -152,13 +153,11 @@ class PinnedConnection:
             meanwhile()
             self._connection = self._lease.enter_context(self._pool.connect())
         try:
-            raw: Any = self._connection.connection.driver_connection
-            raw.meanwhile = meanwhile
-            try:
-                with self._pool.autocommit(self._connection):
-                    return work(self._connection)
-            finally:
-                raw.meanwhile = None
+            with (
+                while_waiting(self._connection, meanwhile),
+                self._pool.autocommit(self._connection),
+            ):
+                return work(self._connection)
         except BaseException:
             self._connection = None
             with self._lease:  # which explains the error

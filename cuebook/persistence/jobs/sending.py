@@ -9,7 +9,7 @@ from cuebook.model.errors import LedgerUnavailable
 from cuebook.model.jobs import NewJob, Ticket
 from cuebook.persistence.connections.failures import LedgerContended
 from cuebook.persistence.jobs.groups import open_groups
-from cuebook.persistence.jobs.inserting import Earlier, insert_jobs, revive
+from cuebook.persistence.jobs.inserting import CHUNK_ROWS, Earlier, insert_jobs, revive
 from cuebook.persistence.jobs.transitions import change_jobs, save_jobs
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.sql import Statement
@@ -24,14 +24,17 @@ _write_to_log = Statement(lambda sql: "SELECT 1 FROM cuebook_ledger FOR KEY SHAR
 def send(
     ledger: Ledger, new: Sequence[NewJob], session: object, groups: Mapping[str, int] = {}
 ) -> dict[str, Earlier]:
-    """Store all of the jobs or none. Maps the ID of each duplicate to the job that stands."""
+    """Store all of the jobs or none. Maps the ID of each duplicate to the job that stands.
+
+    Reading `new` may raise. So it is read first, unless a transaction of our own would roll back.
+    """
     is_again = restores.sends_again.get()
-    has_changed_a_job = False
+    has_changed_a_job = expects_new = False
 
     def store(connection: sa.Connection) -> tuple[dict[str, Earlier], list[Ticket]]:
         nonlocal has_changed_a_job
         open_groups(connection, groups)
-        earlier, tickets = insert_jobs(connection, new)
+        earlier, tickets = insert_jobs(connection, new, expects_new=expects_new)
         if earlier:
             save_jobs(ledger, connection, revive(connection, new, earlier, strict=True))
         if is_again:
@@ -41,18 +44,25 @@ def send(
         has_changed_a_job = bool(earlier) and any(j.if_exists and j.id in earlier for j in new)
         return earlier, tickets
 
-    if (connection := ledger.database.callers_connection(session)) is not None:
+    connection, pool = ledger.database.callers_connection(session), ledger.database.short_pool
+    if connection is not None or pool.one_writer:  # whose lock would stop every other write
+        new = list(new)
+    if connection is not None:
         earlier, tickets = store(connection)
         ledger.announce(connection, tickets)
         return earlier
-    pool = ledger.database.short_pool
     alone = len(new) == 1 and not (new[0].revive or new[0].if_exists or groups or is_again)
+    expects_new = len(new) > CHUNK_ROWS
     started, tries = time.monotonic(), 1
     while True:
         try:
             earlier, tickets = pool.write_often(store) if alone else change_jobs(pool, store)
             ledger.announce(None, tickets)
             return earlier
+        except sa.exc.IntegrityError:
+            if not expects_new:
+                raise
+            expects_new = False  # a message has been sent before, so try again and pass over it
         except LedgerUnavailable as error:
             # IDs make a repeat harmless. A quick failure is usually a stale pooled connection.
             # But a job changed in place keeps its own ID, and if it ran would get a successor.
