@@ -30,37 +30,47 @@ def test_a_call_comes_back_with_its_outcome_and_the_time_of_its_mark(memory):
     remember(memory, MARK, 1, 2)
     marked_by = memory.calls()[0].marked_by
     remember(memory, HAPPENED, 1)
-    assert memory.calls() == [(2, "id-2", MARK, marked_by), (1, "id-1", HAPPENED, marked_by)]
-    call = memory.calls()[1].call
+    assert memory.calls() == [(1, "id-1", HAPPENED, marked_by), (2, "id-2", MARK, marked_by)]
+    call = memory.calls()[0].call
     assert call.fate is CallOutcome.HAPPENED
     assert call.if_unknown is IfUnknown.HOLD
 
 
 @pytest.mark.parametrize("fate", [CallOutcome.NOT_SENT, CallOutcome.REJECTED])
-def test_a_call_that_did_not_land_is_forgotten(memory, fate):
+def test_calls_that_were_refused_are_forgotten_and_push_out_no_other(memory, monkeypatch, fate):
+    monkeypatch.setattr(call_memory, "MOST_CALLS", 2)
+    remember(memory, HAPPENED, 1)
+    for number in range(2, 9):
+        remember(memory, MARK, number)
+        remember(memory, MARK.answered(fate), number)
+    assert numbers_in(memory) == [1]
+
+
+def test_an_unknown_call_is_forgotten_once_it_is_ruled_out(memory):
     remember(memory, MARK, 1, 2)
-    remember(memory, MARK.answered(fate), 1)
+    remember(memory, MARK.answered(CallOutcome.UNKNOWN), 1, 2)
+    remember(memory, MARK.answered(CallOutcome.RULED_OUT), 1)
     assert numbers_in(memory) == [2]
 
 
 def test_the_oldest_go_once_the_others_are_enough(memory, monkeypatch):
-    monkeypatch.setattr(call_memory, "MOST_RECORDS", 3)
-    remember(memory, MARK, 1, 2)
-    remember(memory, MARK, 3, 4)
+    monkeypatch.setattr(call_memory, "MOST_CALLS", 3)
+    remember(memory, HAPPENED, 1, 2)
+    remember(memory, HAPPENED, 3, 4)
     assert numbers_in(memory) == [1, 2, 3, 4]
-    remember(memory, MARK, 5)
-    assert numbers_in(memory) == [3, 4, 5]
+    remember(memory, HAPPENED, 5)
+    remember(memory, MARK, 6, 7, 8, 9)
+    assert numbers_in(memory) == [3, 4, 5, 7, 8, 9]
 
 
-def test_large_results_push_out_the_oldest_sooner(memory, monkeypatch):
-    monkeypatch.setattr(call_memory, "MOST_CHARACTERS", 25_000)
-    for number in range(5):
-        remember(memory, HAPPENED._replace(result="1" * 10_000), number)
-    assert numbers_in(memory) == [3, 4]
+def test_large_results_push_out_the_oldest_sooner_but_never_the_newest(memory):
+    remember(memory, HAPPENED._replace(result="1" * 2**20), *range(24))
+    assert numbers_in(memory) == list(range(16, 24))
 
 
-def test_a_revision_forgets_some_and_dates_others_afresh(memory):
-    remember(memory, HAPPENED, *range(250))
+@pytest.mark.parametrize("call", [MARK, HAPPENED], ids=["unanswered", "answered"])
+def test_a_revision_forgets_some_and_dates_others_afresh(memory, call):
+    remember(memory, call, *range(250))
     first, second, *rest = memory.calls()
     memory.revise(forgotten={first.key}, rewritten={second.key})
     rewritten, *others = memory.calls()

@@ -170,7 +170,7 @@ def test_lifting_releases_a_lane_or_all(cli, book):
 
 
 def test_a_survivor_marks_the_ledger_and_writes_back(cli, book, backup, caplog, monkeypatch):
-    monkeypatch.setattr(call_memory, "MOST_RECORDS", 6)
+    monkeypatch.setattr(call_memory, "MOST_CALLS", 3)
     monkeypatch.setattr(health, "PERIOD", 0.1)
     provider = Provider(book)
     book.lane("default", concurrency=1)

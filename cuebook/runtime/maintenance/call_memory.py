@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -12,12 +12,13 @@ from cuebook.model.effects import Call, CallOutcome, IfUnknown
 from cuebook.persistence.jobs.batched_writes import Write
 from cuebook.persistence.sql import pack
 
-MOST_RECORDS = 40_000  # a call has two: its mark and its outcome
+MOST_CALLS = 20_000  # of those that have been answered, and as many that have not
 MOST_CHARACTERS = 16 * 2**20
 
-_REPACKED_TOGETHER = 100
+_PACKED_TOGETHER = 8  # so few that even the largest results fit
 
 Key = tuple[int, int, int]
+Record = Sequence[Any]  # a job's number and ID, `marked_by`, and then the fields of a `Call`
 
 
 class Remembered(NamedTuple):
@@ -35,62 +36,92 @@ class Remembered(NamedTuple):
 
 
 class CallMemory:
-    """Packs each batch of records as JSON, since they are many and are seldom read."""
+    """Packs answered calls as JSON, since they are many and are seldom read.
+
+    A call is kept apart until its answer, so that one that is refused pushes out no other.
+    """
 
     def __init__(self) -> None:
+        self._unanswered: OrderedDict[Key, Record] = OrderedDict()
         self._batches: deque[tuple[int, str]] = deque()  # oldest first, each with its count
         self._records = self._characters = 0
         self._lock = threading.Lock()
 
     def add(self, writes: Sequence[Write]) -> None:
         """Keep the calls of these writes, and forget the oldest that are past the limits."""
-        now = time.monotonic()
-        records = [(w.claim.number, w.claim.id, now, *w.call) for w in writes if w.call]
-        if records:
-            with self._lock:
-                self._add(records)
+        if not writes:
+            return
+        now, unanswered, answered = time.monotonic(), self._unanswered, []
+        with self._lock:
+            for write in writes:
+                if (call := write.call) is None:
+                    continue
+                claim = write.claim
+                mark = unanswered.pop(key := (claim.number, call.fence, call.ordinal), None)
+                record = claim.number, claim.id, mark[2] if mark else now, *call
+                if call.fate is CallOutcome.UNKNOWN and not call.returned:
+                    unanswered[key] = record
+                elif mark is None or call.may_have_landed:  # the first may undo a packed record
+                    answered.append(record)
+            while len(unanswered) > MOST_CALLS:
+                unanswered.popitem(last=False)
+            self._pack(answered)
 
     def calls(self) -> list[Remembered]:
-        """Return the calls that may have landed, with the most recently changed last."""
+        """Return the calls that may have landed: the answered, oldest first, and then the rest."""
         with self._lock:
-            batches = list(self._batches)
-        return _unpack(batches)
+            batches, unanswered = list(self._batches), list(self._unanswered.values())
+        calls: dict[Key, Remembered] = {}
+        for record in *_unpack(batches), *unanswered:
+            number, id, at, fence, ordinal, name, reference, policy, settle_ms, fate, *rest = record
+            first = fence, ordinal, name, reference
+            call = Call(*first, IfUnknown(policy), settle_ms, CallOutcome(fate), *rest)
+            earlier = calls.pop(key := _key(record), None)
+            if call.may_have_landed:
+                calls[key] = Remembered(number, id, call, earlier.marked_by if earlier else at)
+        return list(calls.values())
 
     def revise(self, forgotten: Collection[Key], rewritten: Collection[Key]) -> None:
         """Forget some calls, and note that the marks of others have only now committed."""
-        with self._lock:
-            now, calls = time.monotonic(), _unpack(self._batches)
-            records = [
-                (each.number, each.id, now if each.key in rewritten else each.marked_by, *each.call)
-                for each in calls
-                if each.key not in forgotten
+        now = time.monotonic()
+
+        def revised(records: Iterable[Record]) -> list[Record]:
+            return [
+                (*each[:2], now, *each[3:]) if key in rewritten else each
+                for each in records
+                if (key := _key(each)) not in forgotten
             ]
+
+        with self._lock:
+            unanswered, answered = (
+                revised(self._unanswered.values()),
+                revised(_unpack(self._batches)),
+            )
+            self._unanswered.clear()
+            self._unanswered.update((_key(each), each) for each in unanswered)
             self._batches.clear()
             self._records = self._characters = 0
-            for start in range(0, len(records), _REPACKED_TOGETHER):
-                self._add(records[start : start + _REPACKED_TOGETHER])
+            self._pack(answered)
 
-    def _add(self, records: Sequence[object]) -> None:
-        self._batches.append((len(records), packed := pack(records)))
-        self._records += len(records)
-        self._characters += len(packed)
+    def _pack(self, records: Sequence[Record]) -> None:
+        batches = self._batches
+        for start in range(0, len(records), _PACKED_TOGETHER):
+            batch = records[start : start + _PACKED_TOGETHER]
+            batches.append((len(batch), packed := pack(batch)))
+            self._records += len(batch)
+            self._characters += len(packed)
         # The oldest batch stays for as long as the count needs any of it.
-        while self._batches and (
-            self._records - self._batches[0][0] >= MOST_RECORDS
-            or self._characters > MOST_CHARACTERS
+        while len(batches) > 1 and (
+            self._records - batches[0][0] >= MOST_CALLS or self._characters > MOST_CHARACTERS
         ):
-            count, packed = self._batches.popleft()
+            count, packed = batches.popleft()
             self._records -= count
             self._characters -= len(packed)
 
 
-def _unpack(batches: Iterable[tuple[int, str]]) -> list[Remembered]:
-    calls: dict[Key, Remembered] = {}
-    for _, packed in batches:
-        for number, id, at, *fields in orjson.loads(packed):
-            call = Call(*fields)
-            call = call._replace(if_unknown=IfUnknown(call.if_unknown), fate=CallOutcome(call.fate))
-            earlier = calls.pop(key := (number, *call.token), None)
-            if call.may_have_landed:
-                calls[key] = Remembered(number, id, call, earlier.marked_by if earlier else at)
-    return list(calls.values())
+def _key(record: Record) -> Key:
+    return record[0], record[3], record[4]
+
+
+def _unpack(batches: Iterable[tuple[int, str]]) -> list[Record]:
+    return [record for _, packed in batches for record in orjson.loads(packed)]

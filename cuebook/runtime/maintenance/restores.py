@@ -136,8 +136,9 @@ class RestoreWatch:
         `lost_by` has the times by which commits that are now missing had been made. Comparing all
         calls can outlast the quiet spell, so it reads the newest first and marks at once.
         """
-        calls = self.memory.calls()
-        lacking, orphans, marked = [], [], False
+        if marked := bool(lost_by):
+            self._mark_unless_another_has(min(lost_by))
+        calls, lacking, orphans = self.memory.calls(), [], []
         for start in reversed(range(0, len(calls), _BATCH)):
             if lost_by and not marked:
                 self._mark_unless_another_has(min(lost_by))
