@@ -3,6 +3,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,8 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from cuebook import InvalidInput, Permanent, Retry
-from cuebook.persistence.jobs import sending
+from cuebook.persistence.jobs import inserting, sending
+from cuebook.persistence.payloads import Codec
 from tests.support.backends import only
 from tests.support.waiting import outcomes, reaches
 
@@ -55,6 +57,23 @@ def test_one_bad_message_stores_none_of_a_batch(book, actor, good):
         actor.send_many(messages, session=connection)  # which goes on to commit
     assert book.jobs.list() == []
     assert len(actor.send_many(messages[:-1])) == book.counts("default")["waiting"] == good
+
+
+@only("postgres")
+def test_a_slow_encoder_does_not_leave_a_large_batch_s_transaction_idle(book, actor, monkeypatch):
+    """The server would end it after 10 s."""
+    encode, run, now, sent_at = Codec.encode_message, inserting.run_together, [0], [0]
+
+    def encode_slowly(*arguments, **options):
+        now[0] += 0.011
+        return encode(*arguments, **options)
+
+    monkeypatch.setattr(Codec, "encode_message", encode_slowly)
+    monkeypatch.setattr(inserting, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(inserting, "run_together", lambda *a: sent_at.append(now[0]) or run(*a))
+    actor.send_many([actor.message() for _ in range(1001)])
+    assert book.counts("default")["waiting"] == 1001
+    assert max(later - earlier for earlier, later in pairwise(sent_at)) < 2
 
 
 def test_a_large_batch_passes_over_the_messages_that_were_sent_before(book, actor):

@@ -1,5 +1,6 @@
 """Inserts jobs. A repeated key or ID adds nothing and locks no live row, unless it asks to."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from cuebook.persistence.upkeep import restores
 
 CHUNK_ROWS = 1000
 _CHUNK_BYTES = 4 * 1024 * 1024
+_CHUNK_SECONDS = 1.0  # of building its jobs, since the server ends a transaction that stands idle
 _TRIES = 3
 _RACES = 20  # each is lost to a send that made a successor, whose job has since been claimed
 _COLUMNS = "id, lane, actor, key, priority, watched, payload, partition, expires_at"
@@ -237,12 +239,12 @@ def _row(place: int, job: NewJob) -> dict[str, object]:
 
 def _chunks(new: Sequence[NewJob]) -> Iterator[list[NewJob]]:
     chunk: list[NewJob] = []
-    size = 0
+    size, until = 0, time.monotonic() + _CHUNK_SECONDS
     for job in new:
         chunk.append(job)
         size += len(job.payload)
-        if len(chunk) == CHUNK_ROWS or size >= _CHUNK_BYTES:
+        if len(chunk) == CHUNK_ROWS or size >= _CHUNK_BYTES or time.monotonic() > until:
             yield chunk
-            chunk, size = [], 0
+            chunk, size, until = [], 0, time.monotonic() + _CHUNK_SECONDS
     if chunk:
         yield chunk
