@@ -13,9 +13,6 @@ Settlement = tuple[Job, Outcome, State | None]
 class SettlementObserver(Policy, ABC):
     """Is quick and never blocks, so the coordinator calls it itself."""
 
-    def after_settle(self, job: Job, outcome: Outcome, state: State | None) -> None:
-        self.after_settle_all([(job, outcome, state)])
-
     @abstractmethod
     def after_settle_all(self, settlements: Sequence[Settlement]) -> None:
-        """Do as `after_settle` does, for each."""
+        """Hear of these endings, in place of a call of `after_settle` for each."""

@@ -324,7 +324,10 @@ class Runtime(BaseOwner):
                 settlements.append((job, result.outcome or Outcome.LOST, result.state))
         chain = self.broker.last_chain
         for observer in chain.observers:
-            observer.after_settle_all(settlements)
+            try:
+                observer.after_settle_all(settlements)
+            except Exception as error:  # the others must hear all the same
+                log(logging.ERROR, "a hook failed", hook="after_settle", **error_fields(error))
         for settlement in settlements if chain.after_settle else ():
             for hook in chain.after_settle:
                 if len(self._observing) < _MOST_UNHEARD:

@@ -4,7 +4,8 @@ import threading
 
 import pytest
 
-from cuebook import Retry, current_job
+from cuebook import Policy, Retry, current_job
+from cuebook.middleware.logs import Logs
 from cuebook.model.jobs import Ticket
 from cuebook.runtime.claimer import Claimer
 from cuebook.runtime.maintenance.call_memory import CallMemory
@@ -78,6 +79,20 @@ def test_no_write_or_slot_is_lost_when_the_coordinator_fails(book, fail_once, fa
         for message in messages:
             assert outcomes(reaches(book, message, "completed")) == ["completed"]
         eventually(lambda: not runtime_of(worker).places)
+    assert failed.is_set()
+
+
+@only("sqlite")
+def test_a_policy_hears_of_an_ending_although_the_log_failed(book, fail_once):
+    class Listener(Policy):
+        def after_settle(self, job, outcome, state):
+            heard.append(job.id)
+
+    heard, failed = [], fail_once(Logs, "after_settle_all")
+    book.broker.add_middleware(Listener())
+    message = book.actor(print).send()
+    with book.worker():
+        assert eventually(lambda: heard) == [message.message_id]
     assert failed.is_set()
 
 
