@@ -1,4 +1,4 @@
-"""Runs Cuebook's runtime under a `dramatiq.Worker`. This is the one file that touches that class.
+"""Runs Cuebook's runtime under a `dramatiq.Worker`. This is the one file that reaches into one.
 
 Its hooks start and stop the runtime, so that Dramatiq's own command gets every guarantee too. The
 worker's thread count becomes the runtime's budget, and it is left with only idle consumers.
