@@ -11,10 +11,11 @@ from tests.support.patience import _patience  # noqa: F401
 
 # The second run uses only the last of a test's backends, and for these files SQLite as well.
 ALSO_ON_SQLITE = {"completion_writes", "effects", "transactions"}
-RUN_TWICE = ALSO_ON_SQLITE | {
-    *("commits", "connections", "database_faults", "flow_control", "health", "isolation"),
-    *("leases", "limits", "mistakes", "outages_and_stale_work", "redis", "reserve"),
-    *("running", "schedule_deploys", "sending", "signatures", "stale_ids"),
+# These are about one executor, or about a server or a schema and not how an actor is run.
+RUN_ONCE = {
+    *("async_producers", "async_stops", "async_transactions", "event_loop", "lifespan"),
+    *("isolated_lanes", "callers_connections", "claim_cost", "drivers_connections", "exports"),
+    *("libpq", "own_schema", "redis_servers", "schema"),
 }
 
 
@@ -24,7 +25,7 @@ def subject(node):
 
 def pytest_generate_tests(metafunc):
     """Give both executors to a test that starts a worker, unless it says why one will do."""
-    if subject(metafunc.definition) not in RUN_TWICE:
+    if subject(metafunc.definition) in RUN_ONCE:
         return
     fixtures = [getattr(metafunc.module, name, None) for name in metafunc.fixturenames]
     source = "".join(map(inspect.getsource, [metafunc.function, *filter(callable, fixtures)]))

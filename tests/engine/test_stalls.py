@@ -307,10 +307,10 @@ def test_a_lane_that_gains_a_plain_actor_in_mid_claim_counts_its_threads(book, g
 
     book.broker.add_middleware(Slow())
     with book.worker() as worker:
-        claims, message = runtime_of(worker).coordinator.claimer, awaits.send()
+        coordinator, message = runtime_of(worker).coordinator, awaits.send()
         assert asked.wait(30)
         book.actor(lambda: None, actor_name="plain")
-        eventually(lambda: claims.lanes["default"].needs_threads)
+        eventually(lambda: coordinator.claimer.lanes["default"].needs_threads)
         gate.set()
         reaches(book, message, "completed")
-        eventually(lambda: claims.free_threads == claims.threads)
+        eventually(lambda: coordinator.slots.free_threads == coordinator.slots.threads)
