@@ -1,5 +1,7 @@
 """What a worker remembers of its calls, to write back after a restore."""
 
+import tracemalloc
+
 import pytest
 
 from cuebook.model.effects import Call, CallOutcome, IfUnknown
@@ -18,7 +20,7 @@ def remember(memory, call, *numbers):
 
 
 def numbers_in(memory):
-    return [each.number for each in memory.calls()]
+    return [each.number for each in memory.calls()][::-1]
 
 
 @pytest.fixture
@@ -28,10 +30,11 @@ def memory():
 
 def test_a_call_comes_back_with_its_outcome_and_the_time_of_its_mark(memory):
     remember(memory, MARK, 1, 2)
-    marked_by = memory.calls()[0].marked_by
+    marked_by = next(memory.calls()).marked_by
     remember(memory, HAPPENED, 1)
-    assert memory.calls() == [(1, "id-1", HAPPENED, marked_by), (2, "id-2", MARK, marked_by)]
-    call = memory.calls()[0].call
+    calls = list(memory.calls())
+    assert calls == [(2, "id-2", MARK, marked_by), (1, "id-1", HAPPENED, marked_by)]
+    call = calls[1].call
     assert call.fate is CallOutcome.HAPPENED
     assert call.if_unknown is IfUnknown.HOLD
 
@@ -77,3 +80,15 @@ def test_a_revision_forgets_some_and_dates_others_afresh(memory, call):
     assert others == rest
     assert rewritten.key == second.key
     assert rewritten.marked_by > second.marked_by
+
+
+def test_reading_and_revising_a_full_memory_take_little_more(memory):
+    remember(memory, HAPPENED, *range(call_memory.MOST_CALLS))
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in memory.calls()) == call_memory.MOST_CALLS
+        memory.revise(forgotten=(), rewritten=())
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 8e6

@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import OrderedDict, deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import orjson
@@ -67,19 +68,23 @@ class CallMemory:
                 unanswered.popitem(last=False)
             self._pack(answered)
 
-    def calls(self) -> list[Remembered]:
-        """Return the calls that may have landed: the answered, oldest first, and then the rest."""
+    def calls(self) -> Iterator[Remembered]:
+        """Yield the calls that may have landed, newest first.
+
+        They are unpacked as they are read, since all at once would leave the process 30 MB larger.
+        """
         with self._lock:
             batches, unanswered = list(self._batches), list(self._unanswered.values())
-        calls: dict[Key, Remembered] = {}
-        for record in *_unpack(batches), *unanswered:
+        answered = (each for _, packed in batches[::-1] for each in orjson.loads(packed)[::-1])
+        seen: set[str] = set()
+        for record in chain(unanswered[::-1], answered):
             number, id, at, fence, ordinal, name, reference, policy, settle_ms, fate, *rest = record
-            first = fence, ordinal, name, reference
-            call = Call(*first, IfUnknown(policy), settle_ms, CallOutcome(fate), *rest)
-            earlier = calls.pop(key := _key(record), None)
-            if call.may_have_landed:
-                calls[key] = Remembered(number, id, call, earlier.marked_by if earlier else at)
-        return list(calls.values())
+            if (key := f"{number} {fence} {ordinal}") not in seen:  # half the size of a tuple
+                seen.add(key)
+                first = fence, ordinal, name, reference
+                call = Call(*first, IfUnknown(policy), settle_ms, CallOutcome(fate), *rest)
+                if call.may_have_landed:
+                    yield Remembered(number, id, call, at)
 
     def revise(self, forgotten: Collection[Key], rewritten: Collection[Key]) -> None:
         """Forget some calls, and note that the marks of others have only now committed."""
@@ -93,15 +98,12 @@ class CallMemory:
             ]
 
         with self._lock:
-            unanswered, answered = (
-                revised(self._unanswered.values()),
-                revised(_unpack(self._batches)),
-            )
+            unanswered, batches = revised(self._unanswered.values()), self._batches
             self._unanswered.clear()
             self._unanswered.update((_key(each), each) for each in unanswered)
-            self._batches.clear()
-            self._records = self._characters = 0
-            self._pack(answered)
+            self._batches, self._records, self._characters = deque(), 0, 0
+            while batches:
+                self._pack(revised(orjson.loads(batches.popleft()[1])))
 
     def _pack(self, records: Sequence[Record]) -> None:
         batches = self._batches
@@ -121,7 +123,3 @@ class CallMemory:
 
 def _key(record: Record) -> Key:
     return record[0], record[3], record[4]
-
-
-def _unpack(batches: Iterable[tuple[int, str]]) -> list[Record]:
-    return [record for _, packed in batches for record in orjson.loads(packed)]

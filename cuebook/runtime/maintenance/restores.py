@@ -139,11 +139,10 @@ class RestoreWatch:
         if marked := bool(lost_by):
             self._mark_unless_another_has(min(lost_by))
         calls, lacking, orphans = self.memory.calls(), [], []
-        for start in reversed(range(0, len(calls), _BATCH)):
+        while batch := list(itertools.islice(calls, _BATCH)):
             if lost_by and not marked:
                 self._mark_unless_another_has(min(lost_by))
                 marked = True
-            batch = calls[start : start + _BATCH]
             with self._pool.read() as connection:
                 stored = read_calls_by_job(connection, [call.number for call in batch])
             for call in batch:
@@ -156,6 +155,7 @@ class RestoreWatch:
                     lacking.append(call)
         if lost_by:
             self._mark(min(lost_by), len(lacking), orphans)
+        lacking.sort(key=lambda call: call.key)  # each job's in the order that they were made
         for start in range(0, len(lacking), _BATCH):
             self._write_back(lacking[start : start + _BATCH])
         if orphans or lacking:
