@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from cuebook.runtime.lanes import LaneState
 
 _REFILL = 0.9  # the share of half a reserve that must be missing for a claim to be worth making
+_EVERY_ROUND = 24  # or so many jobs, in a lane whose every round uses up that many
 _LARGEST_CLAIM = 256
 _FEWEST_FOR_RESERVE = 8
 
@@ -50,7 +51,10 @@ class Slots:
         # Half of the reserve at a time, so that one half runs while the other is claimed.
         half = wanted // 2
         ahead = max(min(half, wanted - len(state.reserve), most - now), 0)
-        return now, ahead if now or ahead >= half * _REFILL else 0
+        least = half * _REFILL
+        if slots >= 2 * _EVERY_ROUND:  # its rounds are large, and a claim in each keeps them even
+            least = min(least, _EVERY_ROUND)
+        return now, ahead if now or ahead >= least else 0
 
     def may_reserve(self, state: LaneState, ready: Iterable[LaneState]) -> bool:
         """Whether claims ahead would get round no limit, and keep no thread from a ready lane."""
