@@ -49,6 +49,13 @@ def test_calls_that_were_refused_are_forgotten_and_push_out_no_other(memory, mon
     assert numbers_in(memory) == [1]
 
 
+def test_calls_that_are_only_assumed_push_out_no_real_one(memory, monkeypatch):
+    monkeypatch.setattr(call_memory, "MOST_CALLS", 2)
+    remember(memory, MARK, 1)
+    remember(memory, MARK._replace(calls=0), 2, 3)
+    assert numbers_in(memory) == [1]
+
+
 def test_an_unknown_call_is_forgotten_once_it_is_ruled_out(memory):
     remember(memory, MARK, 1, 2)
     remember(memory, MARK.answered(CallOutcome.UNKNOWN), 1, 2)

@@ -55,7 +55,7 @@ class CallMemory:
         now, unanswered, answered = time.monotonic(), self._unanswered, []
         with self._lock:
             for write in writes:
-                if (call := write.call) is None:
+                if (call := write.call) is None or (call.is_assumed and not call.may_have_landed):
                     continue
                 claim = write.claim
                 mark = unanswered.pop(key := (claim.number, call.fence, call.ordinal), None)
