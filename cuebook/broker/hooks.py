@@ -40,7 +40,7 @@ class Chain:
         self.classify = _overridden(self.policies[::-1], Policy, "classify")
         self.around_effect = _overridden(self.policies, Policy, "around_effect")
         self.observers = [each for each in self.policies if isinstance(each, SettlementObserver)]
-        others = [each for each in self.policies if each not in self.observers]
+        others = [each for each in self.policies if not isinstance(each, SettlementObserver)]
         self.after_settle = _overridden(others, Policy, "after_settle")
         self.hears_sends = bool(self.hooks("before_enqueue") or self.hooks("after_enqueue"))
         self.hears_messages = any(map(self.hooks, _OF_A_MESSAGE))

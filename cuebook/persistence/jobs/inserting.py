@@ -51,7 +51,7 @@ def _insert_one(sql: Dialect) -> str:
     return _insert(sql, f"VALUES ({values}, {run_at}, {sql.now}, {sql.now})")
 
 
-def _insert_batch(sql: Dialect, may_repeat: bool = True, /, **more: str) -> str:
+def _insert_batch(sql: Dialect, *, may_repeat: bool = True, **more: str) -> str:
     text = dict.fromkeys(["id", "lane", "actor", "key", "payload", "partition"], "text") | more
     names = "".join(f", {name}" for name in more)
     whole = dict.fromkeys(["place", "priority", "run_at", "delay_ms", "expires_at"], "bigint")
@@ -65,7 +65,7 @@ def _insert_batch(sql: Dialect, may_repeat: bool = True, /, **more: str) -> str:
 
 
 _insert_many = Statement(_insert_batch)
-_insert_new = Statement(lambda sql: _insert_batch(sql, False))
+_insert_new = Statement(lambda sql: _insert_batch(sql, may_repeat=False))
 _insert_with_roles = Statement(
     lambda sql: _insert_batch(sql, role="text", parent="text", followed="bigint")
 )
