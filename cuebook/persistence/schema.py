@@ -17,6 +17,7 @@ from cuebook.persistence.connections.qualifying import PREFIX, qualify, schema_o
 if TYPE_CHECKING:
     from alembic.config import Config
 
+_PACKAGE = Path(__file__).parents[1]
 _FOLDER = Path(__file__).parent / "migrations"
 _SEEDED = ("cuebook_ledger", "cuebook_link_key")  # the tables to which a migration adds a row
 _alembic_lock = threading.Lock()  # Alembic's `op` and `context` are global
@@ -86,9 +87,11 @@ class Schema:
         return [table for table in self._folders if self._is_behind(table, connection)]
 
     def _is_behind(self, table: str, connection: sa.Connection) -> bool:
+        current = _current(table, connection)
+        if current is not None and current == known_head(self._folders[table]):
+            return False
         from alembic.script import ScriptDirectory
 
-        current = _current(table, connection)
         scripts = ScriptDirectory.from_config(self._config(table, connection))
         head = scripts.get_current_head() or ""
         if current is None or current in {script.revision for script in scripts.walk_revisions()}:
@@ -112,15 +115,25 @@ class Schema:
         return config
 
 
+def known_head(folder: Path) -> str | None:
+    """Return the last revision of one of Cuebook's own folders, whose files are named in order.
+
+    It spares a process that is up to date the import of Alembic, which takes 9 MB.
+    """
+    if not folder.is_relative_to(_PACKAGE):
+        return None
+    return max("_".join(path.stem.split("_")[:2]) for path in folder.glob("[0-9]*.py"))
+
+
 def _version(table: str, connection: sa.Connection) -> dict[str, str | None]:
     return {"version_table": table, "version_table_schema": schema_of(connection)}
 
 
 def _current(table: str, connection: sa.Connection) -> str | None:
-    from alembic.runtime.migration import MigrationContext
-
-    context = MigrationContext.configure(connection, opts=_version(table, connection))
-    return context.get_current_revision()
+    if not sa.inspect(connection).has_table(table, schema := schema_of(connection)):
+        return None
+    versions = sa.table(table, sa.column("version_num", sa.Text), schema=schema)
+    return connection.execute(sa.select(versions)).scalar_one_or_none()
 
 
 def _missing_schema(connection: sa.Connection) -> sa.schema.CreateSchema | None:

@@ -1,12 +1,18 @@
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
 
+import cuebook
 from cuebook import Cuebook, SchemaMismatch
+from cuebook.persistence.schema import known_head
 from cuebook.persistence.tables import metadata
 from cuebook.persistence.upkeep import replies  # noqa: F401 - only the web role imports this table
 from tests.support.backends import only
@@ -56,3 +62,22 @@ def test_a_newer_schema_is_accepted_within_its_generation(book):
     assert boot_at("1_999")
     with pytest.raises(SchemaMismatch, match="2_001"):
         boot_at("2_001")
+
+
+def test_each_of_our_folders_ends_with_the_file_of_its_last_revision(backend, tmp_path):
+    folders = {path.parent for path in Path(cuebook.__file__).parent.rglob("1_001_*.py")}
+    assert len(folders) == 4
+    for folder in folders:
+        scripts = ScriptDirectory(tmp_path, version_locations=[folder])
+        assert known_head(folder) == scripts.get_current_head()
+    (tmp_path / "1_001_a_hosts_own.py").touch()
+    assert known_head(tmp_path) is None
+
+
+def test_a_worker_on_a_ledger_that_is_up_to_date_does_not_import_alembic(book):
+    program = (
+        "import sys, cuebook; book = cuebook.Cuebook(); book.actor(print)\n"
+        "with book.worker(): print('alembic' in sys.modules)"
+    )
+    book.migrate()
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
