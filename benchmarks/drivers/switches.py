@@ -22,8 +22,13 @@ def _run_on_cursors(connection, statements):
     return [cursor.fetchall() if cursor.pgresult.nfields else [] for cursor in cursors]
 
 
+def _leave_libpq():
+    libpq.LibpqConnection.run = _run_on_cursors
+    libpq.LibpqConnection.run_for_each = lambda self, *many: self.cursor().executemany(*many)
+
+
 SWITCHES = {
-    "no-libpq": lambda: setattr(libpq.LibpqConnection, "run", _run_on_cursors),
+    "no-libpq": _leave_libpq,
     "no-publisher": lambda: setattr(RedisQueue, "add_without_waiting", RedisQueue.add),
     "no-bursts": lambda: setattr(BurstHandler, "is_as_built", False),
 }

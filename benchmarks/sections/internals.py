@@ -3,19 +3,20 @@
 from benchmarks.results import Target
 from benchmarks.sections import drain, send
 from benchmarks.systems import CUEBOOK, WITHOUT
-from benchmarks.workloads import GUARDED, NOOP
+from benchmarks.workloads import DELIVERY, GUARDED, NOOP
 
 NO_LIBPQ, NO_PUBLISHER, NO_BURSTS = WITHOUT
 SENDS = "single send"
 CASES = {
     GUARDED.case(16): [NO_LIBPQ],
+    DELIVERY.case(16): [NO_LIBPQ],
     NOOP.case(16): [NO_LIBPQ, NO_BURSTS],
     SENDS: [NO_LIBPQ, NO_PUBLISHER],
 }
 
 
 def measure(bench):
-    for name, workload in zip(CASES, (GUARDED, NOOP, None), strict=True):
+    for name, workload in zip(CASES, (GUARDED, DELIVERY, NOOP, None), strict=True):
         for case, system in bench.interleaved([name], [CUEBOOK, *CASES[name]]):
             with bench.measuring("internals", case, system) as record:
                 if workload is None:

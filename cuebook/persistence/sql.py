@@ -72,6 +72,9 @@ RUNNER = "cuebook_runner"
 # The execution option by which a statement on a host's connection asks to be prepared.
 PREPARE = "cuebook_prepare"
 
+# The execution option by which a statement says that nobody reads its rows, or their count.
+UNREAD = "cuebook_unread"
+
 
 class Statement:
     """Decorates a function that spells out SQL, and runs the spelling that a connection needs."""

@@ -2,6 +2,9 @@
 
 import enum
 from contextlib import closing
+from datetime import UTC, datetime
+from decimal import Decimal
+from uuid import uuid4
 
 import dramatiq
 import pytest
@@ -9,7 +12,7 @@ import sqlalchemy as sa
 
 from cuebook import Cuebook
 from cuebook.persistence.connections import libpq
-from cuebook.persistence.sql import Statement
+from cuebook.persistence.sql import UNREAD, Statement
 from tests.support.backends import only
 from tests.support.waiting import reaches
 
@@ -37,6 +40,53 @@ def test_values_come_back_and_statements_outlive_a_rollback(book):
         with pytest.raises(sa.exc.DataError, match="NUL"):
             echo(connection, a="cut\0short", n=1)
         assert echo(connection, a=None, n=None) == [(None, None, True)]
+
+
+def test_rows_that_are_sent_at_once_are_stored_as_by_executemany(book, monkeypatch):
+    kinds = {"n": sa.BigInteger, "a %(b)s": sa.Text, "bytes": sa.LargeBinary, "json": sa.JSON}
+    kinds |= {"at": sa.DateTime(True), "id": sa.Uuid, "sum": sa.Numeric, "list": sa.ARRAY(sa.Text)}
+    table = sa.Table("mixed", sa.MetaData(), *(sa.Column(*each) for each in kinds.items()))
+    table.create(book.engine)
+    others = "٪ %s $1", b"\0\xff", {"a": [1]}, datetime.now(UTC), uuid4(), Decimal("0.1"), ["", "'"]
+    rows = [dict(zip(kinds, (n, *others), strict=True)) for n in (1, 2, 2**20, 2**62)]
+    rows.insert(2, dict.fromkeys(kinds))
+    mark = sa.text("UPDATE mixed SET sum = :n % 7 WHERE n = :n AND '5%' LIKE '5%' RETURNING n")
+
+    def stored(**options):
+        with book.broker.ledger.database.short_pool.transaction() as connection:
+            connection.execute(table.delete())
+            for statement in table.insert(), mark:
+                connection.execute(statement, rows, execution_options=options).close()
+            return connection.execute(sa.select(table).order_by(table.c.n)).all()
+
+    plain = stored()
+    monkeypatch.delattr("psycopg.Cursor.executemany")
+    assert stored(**{UNREAD: True}) == plain
+    assert [row.sum for row in plain] == [1, 2, 4, 4, None]
+
+
+@pytest.mark.parametrize(
+    ("bad", "error"),
+    [
+        (1, "IntegrityError"),
+        ("x", "DataError"),
+        ("\0", "DataError"),
+        (object(), "ProgrammingError"),
+    ],
+)
+def test_one_bad_row_among_those_sent_at_once_fails_them_all(book, bad, error):
+    pool, add = book.broker.ledger.database.short_pool, sa.text("INSERT INTO ids VALUES (:id)")
+    with book.engine.begin() as connection:
+        connection.exec_driver_sql("CREATE TABLE ids (id integer PRIMARY KEY)")
+
+    def insert(*ids):
+        with pool.transaction() as connection:
+            connection.execute(add, [{"id": id} for id in ids], execution_options={UNREAD: True})
+            return connection.scalar(sa.text("SELECT count(*) FROM ids"))
+
+    with pytest.raises(getattr(sa.exc, error)):
+        insert(1, bad, 2)
+    assert insert(*range(20_000)) == 20_000  # more than the socket's buffers hold
 
 
 def test_a_lane_named_by_an_enum_and_a_float_priority_are_stored_by_value(book):

@@ -1,17 +1,20 @@
 """Runs the engine's hand-written statements straight on libpq, several in one round trip.
 
-They carry only text, whole numbers and flags, and a worker makes thousands a second. This is the
-one file that uses psycopg's and SQLAlchemy's private names. `./dev bench internals` measures what
-that gains, and tests/engine/test_libpq.py fails when they change.
+They carry only text, whole numbers and flags, and a worker makes thousands a second. The hosts'
+statements for completions go the same way, once SQLAlchemy has compiled them. This is the one file
+that uses psycopg's and SQLAlchemy's private names. `./dev bench internals` measures what that
+gains, and tests/engine/test_libpq.py fails when they change.
 """
 
 import hashlib
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import psycopg
@@ -31,6 +34,13 @@ _DONE = (ExecStatus.TUPLES_OK, ExecStatus.COMMAND_OK)
 _BAD_CAST = b"22P02"
 _RUNS_BEFORE_PREPARING = 2
 _PLANS_KEEP = 1.0  # seconds
+
+
+class _Places(dict[str, str]):
+    """Numbers a statement's parameters as they are met."""
+
+    def __missing__(self, name: str) -> str:
+        return self.setdefault(name, f"${len(self) + 1}")
 
 
 class LibpqConnection(psycopg.Connection[Any]):
@@ -58,6 +68,35 @@ class LibpqConnection(psycopg.Connection[Any]):
                 pgconn.send_query_prepared(name, arguments)
         return self.wait(self._sync_pipeline() if together else execute(pgconn))
 
+    def run_for_each(self, statement: str, rows: Sequence[Mapping[str, object]]) -> None:
+        """Run a statement with `%(name)s` parameters once for each row, and drop what it returns.
+
+        The rows leave in one write to the socket, where psycopg's `executemany` makes one for each.
+        """
+        places, dumper = _Places(), psycopg.adapt.Transformer(self)
+        text, pgconn = (statement % places).encode(), self.pgconn
+        wanted, dumped = [psycopg.adapt.PyFormat.AUTO] * len(places), []
+        for row in rows:
+            values = dumper.dump_sequence([row[name] for name in places], wanted)
+            dumped.append((values, dumper.types, dumper.formats))
+        with self._closing_on_error():
+            pgconn.enter_pipeline_mode()
+            for types, alike in groupby(dumped, itemgetter(1)):
+                pgconn.send_prepare(b"", text, types)
+                for values, _, formats in alike:
+                    pgconn.send_query_prepared(b"", values, formats)
+            results = self.wait(self._sync_pipeline())
+        _checked(results)
+
+    @contextmanager
+    def _closing_on_error(self) -> Iterator[None]:
+        """Close the connection if the block fails, since replies would be out of step."""
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
     def check_at_commit(self, text: str, values: Mapping[str, object], refusal: Exception) -> bool:
         """Have a statement sent with the commit, if a transaction is open, and say whether it is.
 
@@ -78,11 +117,8 @@ class LibpqConnection(psycopg.Connection[Any]):
         if self._check is None:
             return super().commit()
         (statements, refusal), self._check = self._check, None
-        try:
+        with self._closing_on_error():
             results = self._send(statements)
-        except BaseException:
-            self.close()  # replies would be out of step
-            raise
         if results[0].status not in _DONE:
             self.rollback()
             if results[0].error_field(DiagnosticField.SQLSTATE) == _BAD_CAST:

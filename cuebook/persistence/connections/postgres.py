@@ -20,7 +20,7 @@ from cuebook.persistence.connections.libpq import (
     LibpqConnection,
     run_statements,
 )
-from cuebook.persistence.sql import PREPARE, RUNNER, SERVER_START
+from cuebook.persistence.sql import PREPARE, RUNNER, SERVER_START, UNREAD
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
@@ -120,6 +120,7 @@ def create_engine(
         _check_at_checkout(engine)
     else:
         event.listen(engine, "do_connect", connector.connect)
+        event.listen(engine, "do_executemany", _run_for_each_if_asked)
     return engine
 
 
@@ -182,6 +183,13 @@ def _prepare_if_asked(cursor: Any, statement: str, parameters: Any, context: Any
     finally:
         connection.prepare_threshold = None
     return True
+
+
+def _run_for_each_if_asked(cursor: Any, statement: str, rows: Any, context: Any) -> bool:
+    """Send the rows at once if nobody reads the statement's result, and say whether it was so."""
+    if is_unread := context.execution_options.get(UNREAD, False):
+        cursor.connection.run_for_each(statement, rows)
+    return bool(is_unread)
 
 
 def _checked(connection: W) -> W:

@@ -18,6 +18,7 @@ from cuebook.persistence.jobs.batched_writes import Kind, Write, write_batch
 from cuebook.persistence.jobs.locking import load_calls, load_past, lock_jobs
 from cuebook.persistence.jobs.transitions import save_jobs
 from cuebook.persistence.ledger import Ledger
+from cuebook.persistence.sql import UNREAD
 from cuebook.persistence.tables import dispatches, jobs
 from cuebook.persistence.upkeep import restores
 
@@ -84,7 +85,8 @@ def _execute_alike_together(connection: sa.Connection, statements: list[tuple[An
         else:
             groups.append((statement, [parameters]))
     for statement, rows in groups:
-        connection.execute(statement, rows if len(rows) > 1 else rows[0]).close()
+        values = rows if len(rows) > 1 else rows[0]
+        connection.execute(statement, values, execution_options={UNREAD: True}).close()
 
 
 def settle(
