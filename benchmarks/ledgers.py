@@ -12,7 +12,9 @@ from cuebook.transport.redis_url import RedisUrl
 _JOBS = """
 INSERT INTO cuebook_jobs (id, lane, actor, priority, watched, payload, run_at, created_at,
                           changed_at, state, fence, attempts, starts, started_at, worker)
-SELECT gen_random_uuid(), 'default', 'job', 5, false,
+SELECT overlay(gen_random_uuid()::text
+               PLACING lpad(to_hex(mod(at / 1000, 4096)), %(timed)s, '0') FROM 1),
+       'default', 'job', 5, false,
        '{"args":[' || n || '],"kwargs":{},"options":{},"sent":' || at || '}', at, at, at,
        CASE ran WHEN 1 THEN 'completed' ELSE 'waiting' END, ran, ran, ran,
        CASE ran WHEN 1 THEN at END, CASE ran WHEN 1 THEN 'earlier' END
@@ -23,7 +25,8 @@ FROM generate_series(1, %(all)s::int) AS n,
 _DISPATCHES = """
 INSERT INTO cuebook_dispatches (job, fence, ordinal, marked_at, settle_ms, returned, name,
                                 reference, if_unknown, fate, result)
-SELECT number, 0, 1, started_at, 330000, true, 'send', id, 'hold', 'happened', number
+SELECT number, 0, 1, started_at, 330000, true, 'send', gen_random_uuid(), 'hold',
+       'happened', number
 FROM cuebook_jobs WHERE state = 'completed'
 """
 _INDEXES = """
@@ -39,7 +42,8 @@ def loaded(bench, system, waiting, retained=0):
     store = bench.servers.enter_context(Store(bench.servers, system))
     produce(store, "fill", jobs=0)
     with _indexes_put_off(store.sql):
-        store.sql.execute(_JOBS, {"all": waiting + retained, "retained": retained})
+        timed = 0 if system.variant == "release" else 3  # the digits of an ID that count seconds
+        store.sql.execute(_JOBS, {"all": waiting + retained, "retained": retained, "timed": timed})
     with store.sql.transaction():
         store.sql.execute("SET LOCAL session_replication_role = replica")  # checks no foreign key
         store.sql.execute(_DISPATCHES)

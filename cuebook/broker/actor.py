@@ -11,7 +11,7 @@ import dramatiq
 from cuebook.broker.sender import Sender, SendOptions
 from cuebook.model.checks import known_names, whole_number
 from cuebook.model.errors import ConfigurationError, InvalidInput
-from cuebook.model.ids import random_id
+from cuebook.model.ids import new_job_id
 from cuebook.model.jobs import DEFAULT_PRIORITY, MAX_PRIORITY
 from cuebook.model.steps import Workflow
 from cuebook.persistence.connections.callers import is_async_driver, run_awaiting
@@ -118,7 +118,7 @@ class JobActor(dramatiq.Actor[P, R]):
         if "on_success" in options or "on_failure" in options:
             return super().message_with_options(args=args, kwargs=kwargs, **options)
         names = self.queue_name, self.actor_name
-        return dramatiq.Message(*names, args, kwargs or {}, options, random_id())
+        return dramatiq.Message(*names, args, kwargs or {}, options, new_job_id())
 
     async def asend(self, *args: P.args, **kwargs: P.kwargs) -> dramatiq.Message[R]:
         """Do as `send` does, and block no other task."""

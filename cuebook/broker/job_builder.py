@@ -18,7 +18,7 @@ from cuebook.model.catalog import RULE_OPTIONS, Catalog
 from cuebook.model.checks import MAX_SECONDS, known_names, label, whole_number
 from cuebook.model.errors import InvalidInput
 from cuebook.model.filters import due_at
-from cuebook.model.ids import random_id
+from cuebook.model.ids import new_job_id
 from cuebook.model.jobs import (
     DEFAULT_PRIORITY,
     MAX_KEY_LENGTH,
@@ -183,7 +183,7 @@ class JobBuilder:
         message = dramatiq.Message(*call, options, message.message_id, message.message_timestamp)
         if (job := running.get()) is not None and job.id == message.message_id:
             # How Dramatiq's middleware defers a message. The new job does any retrying.
-            message = message.copy(message_id=random_id())
+            message = message.copy(message_id=new_job_id())
             attempt_of(job).hand_on()
         if options and not is_proxy:
             self._check_options(message)

@@ -2,13 +2,18 @@
 
 import hashlib
 import os
+import time
 
 _WITH_VARIANT = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
 
 
-def random_id() -> str:
-    """Return `str(uuid4())`."""
-    return _spell(os.urandom(16).hex(), "4")
+def new_job_id() -> str:
+    """Return a UUID that is random but for its first three digits, which count seconds.
+
+    So jobs that were sent together share pages of the index of IDs, which each claim writes to.
+    The next five digits still tell them apart where an ID is shown short.
+    """
+    return _spell(f"{int(time.time()) % 4096:03x}{os.urandom(15).hex()}", "4")
 
 
 def named_id(namespace: bytes, name: str) -> str:
