@@ -6,7 +6,7 @@ from benchmarks.processes import produce
 from benchmarks.stores import Store
 from benchmarks.workloads import DELIVERY, create_tables
 from cuebook.model.jobs import Ticket
-from cuebook.transport.redis import RedisQueue
+from cuebook.transport.redis_queue import RedisQueue
 from cuebook.transport.redis_url import RedisUrl
 
 _JOBS = """

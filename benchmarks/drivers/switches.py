@@ -6,7 +6,7 @@ import psycopg
 
 from cuebook.observability.logs import BurstHandler
 from cuebook.persistence.connections import libpq
-from cuebook.transport.redis import RedisQueue
+from cuebook.transport.redis_queue import RedisQueue
 
 
 def _run_on_cursors(connection, statements):

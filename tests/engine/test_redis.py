@@ -14,7 +14,7 @@ from cuebook.model.jobs import Ticket
 from cuebook.operations.status import read_status
 from cuebook.runtime.maintenance import reporting
 from cuebook.transport import redis as transport
-from cuebook.transport.redis import RedisQueue
+from cuebook.transport.redis_queue import RedisQueue
 from cuebook.transport.redis_url import RedisUrl
 from cuebook.worker import health
 from tests.support.backends import only
@@ -117,7 +117,7 @@ def test_a_bad_url_is_explained_without_its_password(url, reason):
 def test_jobs_flow_while_redis_fails_and_it_is_used_again_after(tmp_path, monkeypatch, fault):
     monkeypatch.setattr(reporting, "PERIOD", 0.2)
     monkeypatch.setattr(transport, "_PROBE_PERIOD", 0.1)
-    monkeypatch.setattr(transport, "_TIMEOUT", 0.5)
+    monkeypatch.setattr("cuebook.transport.redis_queue._TIMEOUT", 0.5)
     with (
         Redis() as server,
         Redis() as primary,
@@ -209,7 +209,7 @@ def test_a_server_that_hung_up_on_an_idle_sender_is_no_failure():
 def test_senders_that_queued_behind_a_timeout_do_not_each_wait_for_their_own(
     redis_server, monkeypatch
 ):
-    monkeypatch.setattr(transport, "_TIMEOUT", 0.5)
+    monkeypatch.setattr("cuebook.transport.redis_queue._TIMEOUT", 0.5)
     with Proxy(redis_server.url) as proxy, closing(RedisQueue(RedisUrl(proxy.url), "x")) as queue:
         proxy.stall()
         with ThreadPoolExecutor(20) as threads:

@@ -130,7 +130,7 @@ def test_a_worker_refuses_a_sentinel_that_is_named_as_a_server(book_on):
 
 @pytest.mark.parametrize("arguments", [(), NO_HELLO])
 def test_a_worker_refuses_a_server_that_is_too_old(book_on, monkeypatch, arguments):
-    monkeypatch.setattr("cuebook.transport.redis.OLDEST_SERVER", 100)
+    monkeypatch.setattr("cuebook.transport.redis_queue.OLDEST_SERVER", 100)
     with (
         Redis(*arguments) as server,
         pytest.raises(ConfigurationError, match=r"Redis \d+\.\d+\.\d+, and 100.0 or later"),

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from cuebook.transport import redis
+from cuebook.transport import redis, redis_queue
 from tests.support.backends import only
 from tests.support.recovery import let_pass
 from tests.support.servers import Redis
@@ -41,7 +41,7 @@ def test_losing_redis_loses_nothing_and_the_lane_moves_on(own_redis, site, fault
 
 
 def test_all_the_waits_for_a_lost_redis_come_to_less_than_5_seconds():
-    pop, publication = redis.LONGEST_BLOCK + redis._TIMEOUT, redis._TIMEOUT
+    pop, publication = redis_queue.LONGEST_BLOCK + redis_queue._TIMEOUT, redis_queue._TIMEOUT
     assert pop + redis.RELAY_PERIOD + publication < 5
 
 

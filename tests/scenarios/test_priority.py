@@ -5,7 +5,7 @@ import pytest
 
 from cuebook import Rate, Retry, current_job
 from cuebook.operations.status import read_status
-from cuebook.transport.redis import _TIME_SPAN
+from cuebook.transport.redis_queue import _TIME_SPAN
 from tests.support.backends import only
 from tests.support.waiting import eventually, outcomes, reaches
 

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from cuebook import Cuebook
-from cuebook.transport import redis
+from cuebook.transport import redis_queue
 from tests.support.recovery import let_pass
 from tests.support.servers import Redis
 from tests.support.waiting import eventually, outcomes, reaches
@@ -36,7 +36,7 @@ def test_delayed_jobs_outlast_a_restart_of_redis(tmp_path, persistence):
 def test_a_redis_that_runs_out_of_memory_loses_no_job_and_fails_no_send(
     monkeypatch, tmp_path, policy
 ):
-    monkeypatch.setattr(redis, "_TIMEOUT", 30)  # no worker would make up for a slow publication
+    monkeypatch.setattr(redis_queue, "_TIMEOUT", 30)  # no worker makes up for a slow publication
     with (
         Redis("--maxmemory", "5mb", "--maxmemory-policy", policy) as server,
         server.client() as client,
