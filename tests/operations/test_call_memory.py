@@ -45,7 +45,7 @@ def test_calls_that_were_refused_are_forgotten_and_push_out_no_other(memory, mon
     remember(memory, HAPPENED, 1)
     for number in range(2, 9):
         remember(memory, MARK, number)
-        remember(memory, MARK.answered(fate), number)
+        remember(memory, MARK.answered(fate), number, number + 10)  # the last was never marked
     assert numbers_in(memory) == [1]
 
 

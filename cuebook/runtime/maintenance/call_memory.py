@@ -62,8 +62,8 @@ class CallMemory:
                 record = claim.number, claim.id, mark[2] if mark else now, *call
                 if call.fate is CallOutcome.UNKNOWN and not call.returned:
                     unanswered[key] = record
-                elif mark is None or call.may_have_landed:  # the first may undo a packed record
-                    answered.append(record)
+                elif call.may_have_landed or (mark is None and call.fate is CallOutcome.RULED_OUT):
+                    answered.append(record)  # one that is ruled out may undo a packed record
             while len(unanswered) > MOST_CALLS:
                 unanswered.popitem(last=False)
             self._pack(answered)
