@@ -11,7 +11,7 @@ def new_job_id() -> str:
     """Return a UUID that is random but for its first three digits, which count seconds.
 
     So jobs that were sent together share pages of the index of IDs, which each claim writes to.
-    The next five digits still tell them apart where an ID is shown short.
+    The next nine digits tell them apart where an ID is shown short.
     """
     return _spell(f"{int(time.time()) % 4096:03x}{os.urandom(15).hex()}", "4")
 

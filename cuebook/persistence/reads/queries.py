@@ -20,7 +20,7 @@ from cuebook.persistence.reads.steps import HAS_STEPS, rests_beyond, sent_by, wa
 from cuebook.persistence.sql import NOW_ONCE, Dialect, Statement, pack
 from cuebook.persistence.tables import FOLLOW_UPS_DUE, NOT_WAITING, WAITING, dispatches, jobs
 
-SHORT_ID = 8  # the characters of an ID that a list shows
+SHORT_ID = 8  # the fewest characters by which an ID is found
 
 c = jobs.c
 
