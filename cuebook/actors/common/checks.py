@@ -51,6 +51,14 @@ def choice(what: str, value: object, choices: Collection[str]) -> None:
         raise InvalidInput(f"the {what} must be one of: {', '.join(choices)}")
 
 
+def one_of(what: str, value: object, choices: tuple[str, ...]) -> str:
+    """Return the choice that a value is, in either case, so that a slip does not find nothing."""
+    for choice in choices:
+        if isinstance(value, str) and value.lower() == choice.lower():
+            return choice
+    raise InvalidInput(f"{what} must be one of {', '.join(choices)}")
+
+
 def count(what: str, value: object) -> int:
     """Return a whole number from 1 up to the size of the largest page."""
     if type(value) is not int or not 1 <= value <= MAX_PAGE:

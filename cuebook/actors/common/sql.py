@@ -1,6 +1,6 @@
 """Builds SQL that reads the same on PostgreSQL and SQLite."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import fields
 from datetime import UTC, datetime
@@ -14,6 +14,7 @@ from cuebook import Cuebook
 from cuebook.actors.common import checks
 
 T = TypeVar("T")
+Query = TypeVar("Query", bound=sa.Select[*tuple[Any, ...]])
 
 Row = sa.Row[*tuple[Any, ...]]
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     Transaction = Session | sa.Connection
 else:  # the ORM is slow to import, and only hosts use it
     Transaction = Any
+
+CHUNK = 1000  # values in one statement
 
 # These packages lock a row and then read others, which must be as they are by then.
 ISOLATION: Final = "read committed"
@@ -76,6 +79,27 @@ def find_row(
     if (row := connection.execute(query.with_for_update() if lock else query).first()) is None:
         raise checks.NotFound(f"there is no {what} {id!r}")
     return row
+
+
+def newest_first(
+    connection: sa.Connection, query: Query, table: sa.Table, before: str | None
+) -> Query:
+    """Order a query of this table, and have it begin after the row whose ID is `before`."""
+    query = query.order_by(table.c.created_at.desc(), table.c.id.desc())
+    if before is None:
+        return query
+    last = table.alias()
+    its_time = sa.select(last.c.created_at).where(last.c.id == checks.name("before", before))
+    if connection.scalar(its_time) is None:
+        raise checks.NotFound(f"there is no {before!r} to list from")
+    # Compared in the database, since SQLite holds times as text of more than one length.
+    place = sa.tuple_(its_time.scalar_subquery(), sa.literal(before))
+    return query.where(sa.tuple_(table.c.created_at, table.c.id) < place)
+
+
+def chunks(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Split values into as many as one statement may take."""
+    return (values[start : start + CHUNK] for start in range(0, len(values), CHUNK))
 
 
 def privately(

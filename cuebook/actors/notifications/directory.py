@@ -7,11 +7,10 @@ import sqlalchemy as sa
 
 from cuebook import InvalidInput
 from cuebook.actors.common import addresses, checks
-from cuebook.actors.common.sql import insert
+from cuebook.actors.common.sql import chunks, insert
 from cuebook.actors.notifications.tables import accounts, opt_outs, suppressions
 from cuebook.actors.notifications.values import Account, Category, Recipient
 
-CHUNK = 1000  # values in one statement
 OPTED_OUT = "opted_out"
 INVALID_ADDRESS = "invalid_address"
 
@@ -83,8 +82,8 @@ def look_up_all(
     An address and the accounts that have it share their gates, whichever one was named.
     """
     contacts = {}
-    for start in range(0, len(identities), CHUNK):
-        found = find(connection, channel, identities[start : start + CHUNK])
+    for chunk in chunks(identities):
+        found = find(connection, channel, chunk)
         names = [name for contact in found.values() for name in contact.names]
         gates = set(map(tuple, connection.execute(_GATES, {"channel": channel, "names": names})))
         for who, contact in found.items():

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from cuebook.actors.notifications.directory import CHUNK
+from cuebook.actors.common.sql import CHUNK
 
 Who = tuple[str, str]  # a channel and an identity
 Line = tuple[int, str, str, str, str | None]  # a position, a `Who`, variables as JSON, a locale

@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from cuebook import InvalidInput
-from cuebook.actors.common.sql import Moment, Row, insert, privately
+from cuebook.actors.common.sql import Moment, Row, chunks, insert, privately
 from cuebook.actors.notifications import directory
 from cuebook.actors.notifications.tables import batches, deliveries, link_key, listed, notifications
 from cuebook.actors.notifications.values import SETTLED, BatchStatus, Delivery, PastDelivery, Status
-
-CHUNK = directory.CHUNK
 
 Listed = tuple[str, str, str, str, str | None]  # a `Fresh`, with its variables as JSON
 
@@ -130,7 +128,7 @@ def find_recipients(
     return [
         row
         for channel in {channel for channel, _ in people}
-        for chunk in _chunks([identity for its, identity in people if its == channel])
+        for chunk in chunks([identity for its, identity in people if its == channel])
         for row in privately(
             connection, query.where(table.c.channel == channel, table.c.recipient.in_(chunk))
         )
@@ -139,12 +137,8 @@ def find_recipients(
 
 def find_ids(connection: sa.Connection, ids: Sequence[str]) -> list[Row]:
     """Return the deliveries with these IDs."""
-    queries = (deliveries.select().where(d.id.in_(chunk)) for chunk in _chunks(ids))
+    queries = (deliveries.select().where(d.id.in_(chunk)) for chunk in chunks(ids))
     return [row for query in queries for row in connection.execute(query)]
-
-
-def _chunks(values: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (values[start : start + CHUNK] for start in range(0, len(values), CHUNK))
 
 
 def adding(connection: sa.Connection, source: sa.Select[Any] | None = None) -> sa.Executable:

@@ -11,13 +11,12 @@ import sqlalchemy as sa
 
 from cuebook import Cuebook, InvalidInput, WrongState
 from cuebook.actors.common import checks
-from cuebook.actors.common.sql import Row, Transaction, insert, transaction
+from cuebook.actors.common.sql import Row, Transaction, insert, newest_first, transaction
 from cuebook.actors.credentials.issuance import resolution, states
 from cuebook.actors.credentials.issuance.jobs import BatchJobs
 from cuebook.actors.credentials.issuance.runner import Runner
 from cuebook.actors.credentials.issuance.states import UNSETTLED, BatchState, ItemState
 from cuebook.actors.credentials.issuance.status_numbers import take_at_random, take_in_order
-from cuebook.actors.credentials.paging import newest_first, one_of
 from cuebook.actors.credentials.sealed import Sealed
 from cuebook.actors.credentials.tables import batches, items
 from cuebook.actors.credentials.verification.findings import Invalid
@@ -143,7 +142,7 @@ class Batches:
         """
         query = batches.select().limit(checks.count("limit", limit))
         if state is not None:
-            query = query.where(batches.c.state == one_of("state", state, tuple(BatchState)))
+            query = query.where(batches.c.state == checks.one_of("state", state, tuple(BatchState)))
         with transaction(self._book) as connection:
             found = connection.execute(newest_first(connection, query, batches, before)).all()
             counts = states.count_each(connection, [batch.id for batch in found])

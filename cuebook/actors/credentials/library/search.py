@@ -6,8 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from cuebook.actors.common import checks
-from cuebook.actors.common.sql import Row
-from cuebook.actors.credentials.paging import newest_first, one_of
+from cuebook.actors.common.sql import Row, newest_first
 from cuebook.actors.credentials.tables import generations, records
 from cuebook.actors.credentials.verification.dates import currency
 from cuebook.actors.credentials.verification.verdict import pending_envelope
@@ -98,7 +97,7 @@ def find(
 def _matches(connection: sa.Connection, name: str, value: object) -> sa.ColumnElement[bool]:
     if name == "summary":
         summary = sa.func.coalesce(_at(connection, _newest, "summary"), _inline("pending"))
-        return summary == one_of(name, value, SUMMARIES)
+        return summary == checks.one_of(name, value, SUMMARIES)
     wanted = checks.text(name, value, _LONGEST)
     details = (_at(connection, _settled, "details", each) for each in _DETAILS[name])
     return sa.or_(*((_start(e, _INDEXED) == wanted[:_INDEXED]) & (e == wanted) for e in details))

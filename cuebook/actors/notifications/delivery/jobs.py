@@ -11,7 +11,7 @@ from dramatiq import Message
 
 from cuebook import Cuebook, State, WrongState
 from cuebook.actors.common.jobs import LIVE, ensure_job
-from cuebook.actors.common.sql import Row, now, transaction
+from cuebook.actors.common.sql import Row, chunks, now, transaction
 from cuebook.actors.notifications import store
 from cuebook.actors.notifications.channels import CHANNELS
 from cuebook.actors.notifications.content.templates import LINK
@@ -109,8 +109,8 @@ class DeliveryJobs:
 
     def restore(self, connection: sa.Connection, ids: Sequence[str]) -> None:
         """Make sure that each of these deliveries that is unfinished has a job that will run."""
-        for start in range(0, len(ids), store.CHUNK):
-            self.add(rows := store.find_ids(connection, ids[start : start + store.CHUNK]))
+        for chunk in chunks(ids):
+            self.add(rows := store.find_ids(connection, chunk))
             for row in rows:
                 if row.error:
                     self.revive(row)

@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cuebook.actors.common.sql import Row, find_row
+from cuebook.actors.common.sql import Row, find_row, newest_first
 from cuebook.actors.notifications import store
 from cuebook.actors.notifications.store import Listed
 from cuebook.actors.notifications.tables import batches, listed
@@ -55,15 +55,11 @@ def find(connection: sa.Connection, id: str, *, lock: bool = False) -> Row:
     return find_row(connection, batches, "batch", id, lock=lock)
 
 
-def newest_first(
+def newest(
     connection: sa.Connection, limit: int, before: str | None = None, **equal: str
 ) -> list[Row]:
     """Return the batches with these values, from the one before `before`."""
-    query = batches.select().filter_by(**equal).order_by(b.created_at.desc(), b.id.desc())
-    if before is not None:
-        last = batches.alias()
-        place = sa.select(last.c.created_at, last.c.id).filter_by(id=find(connection, before).id)
-        query = query.where(sa.tuple_(b.created_at, b.id) < place.scalar_subquery())
+    query = newest_first(connection, batches.select().filter_by(**equal), batches, before)
     return list(connection.execute(query.limit(limit)))
 
 

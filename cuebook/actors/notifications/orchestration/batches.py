@@ -180,7 +180,7 @@ class Batches:
             {"notification_id": checks.name("the ID", notification_id)} if notification_id else {}
         )
         with transaction(self._book) as connection:
-            rows = batch_store.newest_first(connection, limit, before, **equal)
+            rows = batch_store.newest(connection, limit, before, **equal)
             return [batch_store.describe(connection, row) for row in rows]
 
     def cancel(
@@ -299,7 +299,7 @@ class Batches:
             notification_id: The notification's ID.
         """
         with transaction(self._book) as connection:
-            rows = batch_store.newest_first(connection, 100, notification_id=notification_id)
+            rows = batch_store.newest(connection, 100, notification_id=notification_id)
             moment = now(connection)
         due = [row.id for row in rows if (row.scheduled_at or moment) <= moment]
         for id in due if self._run == self.run else ():
@@ -350,7 +350,7 @@ def _same_to_everyone(
     connection: sa.Connection, notification_id: str, everyone: dict[str, Any], at: datetime | None
 ) -> str | None:
     """Return the ID of an unfinished batch that already makes this very send."""
-    for batch in batch_store.newest_first(connection, 1000, notification_id=notification_id):
+    for batch in batch_store.newest(connection, 1000, notification_id=notification_id):
         same_channel = batch.everyone and batch.everyone["channel"] == everyone["channel"]
         if same_channel and batch.status != BatchStatus.CANCELLED:
             if batch.everyone != everyone:

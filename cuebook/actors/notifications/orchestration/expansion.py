@@ -5,6 +5,7 @@ import time
 import sqlalchemy as sa
 
 from cuebook import Cuebook
+from cuebook.actors.common import sql
 from cuebook.actors.common.sql import Row, transaction
 from cuebook.actors.notifications import directory, store
 from cuebook.actors.notifications.delivery.jobs import DeliveryJobs
@@ -48,7 +49,7 @@ def _next_listed(connection: sa.Connection, batch: Row) -> tuple[int, list[Row]]
     urgent, status = sa.literal(batch.urgent), sa.literal(Status.QUEUED.value)
     source = sa.select(*copied, urgent.label("urgent"), status.label("status")).where(*chunk)
     source = source.order_by(listed.c.position)
-    if len(batch_store.newest_first(connection, 2, notification_id=batch.notification_id)) > 1:
+    if len(batch_store.newest(connection, 2, notification_id=batch.notification_id)) > 1:
         add = store.adding(connection, source)
     else:  # only another batch can have made a delivery for one of these, and looking is slow
         names = list(source.selected_columns.keys())
@@ -97,7 +98,7 @@ def reopen(book: Cuebook, jobs: DeliveryJobs, batch_id: str) -> int:
     One whose address is suppressed stays failed, so that it can be retried once that is cleared.
     """
     d, last, count = deliveries.c, "", 0
-    failed = sa.select(d.id, d.channel, d.recipient).order_by(d.id).limit(store.CHUNK)
+    failed = sa.select(d.id, d.channel, d.recipient).order_by(d.id).limit(sql.CHUNK)
     failed = failed.filter_by(batch_id=batch_id, status=Status.FAILED_TERMINAL)
     while True:
         with transaction(book) as connection:
