@@ -23,12 +23,7 @@ LOOP_PATIENCE = 60.0
 FEWEST_ABANDONED = 8  # tolerated; a worker with more threads tolerates as many as it has
 
 
-def ailment(runtime: Runtime) -> str | None:
-    """Return why the worker is unhealthy, or None."""
-    return _database_ailment(runtime) or _own_ailment(runtime)
-
-
-def _database_ailment(runtime: Runtime) -> str | None:
+def _outage(runtime: Runtime) -> str | None:
     try:
         with runtime.upkeep_pool.read() as connection:
             sql.now(connection)
@@ -38,7 +33,8 @@ def _database_ailment(runtime: Runtime) -> str | None:
     return None
 
 
-def _own_ailment(runtime: Runtime) -> str | None:
+def ailment(runtime: Runtime) -> str | None:
+    """Return what is wrong with the worker itself, or None."""
     now, claimer, executors = runtime.clock.now(), runtime.coordinator.claimer, runtime.executors
     if now - runtime.coordinator.turned_at > FETCH_PATIENCE:
         return "the coordinator has stopped fetching"
@@ -104,8 +100,8 @@ class Health:
 
     def _probe(self, runtime: Runtime) -> None:
         # An outage also stalls claims and jobs, so the worker is not judged by those meanwhile.
-        outage = _database_ailment(runtime)
-        problem = outage or _own_ailment(runtime)
+        outage = _outage(runtime)
+        problem = outage or ailment(runtime)
         self._is_live = problem == outage
         if problem is None:
             try:
