@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from cuebook.model.errors import ConfigurationError
 
 _EXTRAS = {
-    "actors": {"aiosmtpd", "base58", "cachetools", "cryptography", "email_validator", "httpx"}
-    | {"idna", "jinja2", "joserfc", "jsonschema_rs", "phonenumbers", "pyld", "rfc8785", "stdnum"},
-    "web": {"anyio", "fastapi", "pydantic", "starlette", "uvicorn"},
+    "actors": {"aiosmtpd", "babel", "base58", "cachetools", "cryptography", "email_validator"}
+    | {"httpx", "idna", "iso4217", "jinja2", "joserfc", "jsonschema_rs", "phonenumbers", "pyld"}
+    | {"python_calamine", "rfc8785", "segno", "stdnum", "webencodings", "xlrd"},
+    "web": {"anyio", "fastapi", "jinja2", "starlette", "uvicorn"},
 }
 
 

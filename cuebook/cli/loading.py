@@ -35,9 +35,15 @@ def load_book(app: str | None) -> Cuebook:
     Raises:
         ConfigurationError: There is no such module or attribute, or it does not have one book.
     """
-    app = app or Variables().text("CUEBOOK_APP") or "cuebook.app"
-    name, _, attribute = app.partition(":")
-    module = _import(name)
+    named = app or Variables().text("CUEBOOK_APP")
+    name, _, attribute = (app := named or "cuebook.app").partition(":")
+    try:
+        module = _import(name)
+    except ConfigurationError as error:
+        if named or not isinstance(error.__cause__, ModuleNotFoundError):
+            raise
+        remedy = "name your application, or set CUEBOOK_APP. For the ready actors"
+        raise ConfigurationError(f"{remedy}, {error}") from None
     found: object
     if attribute:
         try:

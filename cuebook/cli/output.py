@@ -35,7 +35,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         table.add_column(Text(plain(heading).upper()))
     for row in rows:
         table.add_row(*(Text(plain(cell)) for cell in row))
-    Console(width=10_000).print(table)
+    console = Console(width=10_000, height=1)  # a dumb terminal ignores a width without a height
+    console.print(table)
 
 
 def print_section(title: str, headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

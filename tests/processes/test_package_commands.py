@@ -5,12 +5,16 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
+from cuebook.cli.extras import _EXTRAS
+from cuebook.cli.output import print_table
 from tests.docs.pages import blocks
 
 ROOT = Path(__file__).parents[2]
@@ -174,3 +178,25 @@ def test_an_account_with_no_name_may_act(cuebook):
     nameless = "import pwd; pwd.getpwuid = {}.__getitem__"
     printed = cuebook("invoices void 7 --app billing.app:book --json", before=nameless, LOGNAME="")
     assert json.loads(printed)["by"] == "unknown"
+
+
+def test_a_plain_install_with_no_app_is_asked_for_one(cuebook):
+    printed = cuebook("status", 1, before=without("jinja2"))
+    assert "set CUEBOOK_APP. For the ready actors, jinja2 is missing" in printed
+    assert "CUEBOOK_APP" not in cuebook("status cuebook.app", 1, before=without("jinja2"))
+
+
+@pytest.mark.parametrize("extra", ["actors", "web"])
+def test_every_library_of_an_extra_is_known_to_be_its_own(extra):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    wanted = {re.match(r"[\w-]+", each)[0] for each in project["optional-dependencies"][extra]}
+    installed = packages_distributions()
+    known = {name for module in _EXTRAS[extra] for name in installed[module]}
+    assert {name.lower().replace("_", "-") for name in known} == wanted
+
+
+def test_a_dumb_terminal_cuts_no_cell(monkeypatch, capsys):
+    monkeypatch.setenv("TERM", "dumb")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    print_table(["id"], [["x" * 200]])
+    assert "x" * 200 in capsys.readouterr().out

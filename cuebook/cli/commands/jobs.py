@@ -111,7 +111,7 @@ def _print_job(record: JobRecord) -> None:
         print_section(title, list(rows[0]) if rows else [], [list(row.values()) for row in rows])
     _print_workflow(record)
     for traceback in [text for text in tracebacks if text][-1:]:
-        click.echo("\n".join(["", *map(plain, traceback.splitlines())]))
+        click.echo("\n".join(["", "The job's last error", *map(plain, traceback.splitlines())]))
     click.echo()
 
 
