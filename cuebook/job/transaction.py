@@ -18,11 +18,13 @@ from cuebook.persistence.connections.failures import is_conflict
 from cuebook.persistence.jobs.batched_writes import Kind, Write
 from cuebook.persistence.jobs.claims import last_check, lock_claim
 from cuebook.persistence.jobs.settling import save
+from cuebook.persistence.upkeep import restores
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection
 
 _CONFLICT_SPREAD = 0.25
+_MAY_BE_RESTORED = "the ledger may have gone back in time"
 
 Last = Callable[[sa.Connection], object] | None
 
@@ -109,6 +111,7 @@ def _begin(attempt: Attempt, connection: sa.Connection) -> None:
     renewal would abort a transaction that reads from one snapshot.
     """
     database = attempt.owner.ledger.database
+    connection.info.pop(restores.HAS_SENT, None)
     if database.is_sqlite:
         if lender_of(connection):  # it has begun already, and takes the lock at its first write
             _lock(attempt, connection)
@@ -122,9 +125,13 @@ def _begin(attempt: Attempt, connection: sa.Connection) -> None:
 def _seal(attempt: Attempt, connection: sa.Connection, complete: bool, last: Last) -> None:
     """Check the fence. A plain completion is one statement with that check.
 
-    If nothing has to come after it, the check goes with the commit.
+    If nothing has to come after it, the check goes with the commit. Jobs that it has sent commit
+    only if the attempt knows of any mark that binds it, so that they are marked too.
     """
     attempt.check()
+    has_sent = restores.HAS_SENT in connection.info
+    if has_sent and restores.marked_since(connection, [attempt.claim]) != set():
+        raise TooEarly(0, _MAY_BE_RESTORED)
     ending = attempt.with_follow_ups(COMPLETED) if complete else None
     if last is None and (ending is None or ending is COMPLETED):
         check = last_check(attempt.claim, milliseconds(attempt.lane.lease), complete=complete)
@@ -143,7 +150,7 @@ def save_or_start_over(
     """Make a write in a transaction that has checked the fence. Only a restore can refuse it."""
     [receipt] = save(attempt.owner.ledger, connection, [write], [write] if is_plain else ())
     if not (receipt and receipt.accepted):
-        raise TooEarly(0, "the ledger may have gone back in time")
+        raise TooEarly(0, _MAY_BE_RESTORED)
 
 
 def _lock(

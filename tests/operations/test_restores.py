@@ -430,6 +430,61 @@ def test_a_job_that_a_marked_one_sends_again_is_marked_too(cli, book, backup, ho
 
 
 @only("sqlite", "postgres")
+@pytest.mark.parametrize(
+    "how", ["pipeline", "on_failure", "on_change", "transaction", "undo", "expiry", "lost lease"]
+)
+def test_no_job_sends_another_before_the_mark_can_be_made(book, monkeypatch, how):
+    """After a failover a mark comes a moment late, and spares the jobs that are newer than it."""
+    calls, began, go, refused = [], threading.Event(), threading.Event(), threading.Event()
+    child = book.actor(lambda *_: current_job().effect("pay", calls.append), actor_name="child")
+    is_watched, ask = how in ("on_change", "expiry", "lost lease"), stored._last_marked
+
+    def noting_refusals(connection):
+        if tuple((answer := ask(connection))[0]) == (None,):
+            refused.set()
+        return answer
+
+    @book.actor(on_change=(lambda *_: child.send()) if is_watched else None, retry=Retry(1))
+    def parent():
+        if how == "undo":
+            current_job().step("reserve", str, undo=child.message())
+        began.set()
+        go.wait(30)
+        if how == "transaction":
+            with current_job().transaction(complete=True):
+                child.send()
+        elif how != "pipeline":
+            raise Permanent
+
+    def children():
+        return [job.state for job in book.jobs.list() if job.actor == "child"]
+
+    def change(table, **values):
+        with book.transaction() as connection:
+            connection.execute(table.update().values(**values))
+
+    options = {"on_failure": child} if how == "on_failure" else {}
+    idle = {"expiry": {"expires_at": 1}, "lost lease": {"state": "active", "lease_until": 1}}
+    message = parent.message_with_options(**options, delay=10**7 * (how in idle))
+    book.send(message | child.message() if how == "pipeline" else message)
+    book.lane("default", lease=3)
+    monkeypatch.setattr(stored, "_last_marked", noting_refusals)
+    with book.worker():
+        assert how in idle or began.wait(30)
+        change(tables.ledger, quiet_until=Now() + 10**7)
+        if how in idle:
+            change(tables.jobs, **idle[how], attempts=1, worker="gone", started_at=1)
+        go.set()
+        eventually(lambda: refused.is_set() or children())
+        with book.transaction() as connection:
+            lost_at = connection.scalar(sa.select(sa.func.min(tables.jobs.c.created_at)))
+            stored.mark(connection, "a survivor", lost_at)
+        change(tables.ledger, quiet_until=0)
+        eventually(lambda: children() in (["held"], ["completed"]))
+    assert (children(), calls) == (["held"], [])
+
+
+@only("sqlite", "postgres")
 @pytest.mark.parametrize("is_marked_first", [True, False])
 def test_a_tick_that_may_have_fired_before_is_marked(cli, book, is_marked_first):
     calls = []

@@ -48,6 +48,7 @@ def send(
     if connection is not None or pool.one_writer:  # whose lock would stop every other write
         new = list(new)
     if connection is not None:
+        connection.info[restores.HAS_SENT] = True
         earlier, tickets = store(connection)
         ledger.announce(connection, tickets)
         return earlier

@@ -94,8 +94,8 @@ def settle(
 ) -> list[Receipt | None]:
     """Return a receipt for each write, or None for one that must be tried again.
 
-    That is one whose row another transaction has, or one that relies on its attempt's past,
-    just after a change of server.
+    That is one whose row another transaction has. Just after a change of server, it is also one
+    that relies on its attempt's past, or that may send a job.
     """
     numbers = {write.claim.number for write in writes}
     rows = lock_jobs(connection, list(numbers), skip_locked=True, with_calls=False)
@@ -121,6 +121,14 @@ def _relies_on_the_past(ledger: Ledger, write: Write) -> bool:
     if write.ending is None or write.ending.outcome is not Outcome.COMPLETED:
         return write.kind in (Kind.MARK, Kind.STEP)
     return ledger.catalog.rules(write.claim.lane, write.claim.actor).workflow is not None
+
+
+def _may_send_a_job(ledger: Ledger, job: LockedJob, ending: Ending) -> bool:
+    """Whether a callback, a pipeline's next step or an `on_change` hook may follow the ending."""
+    if (then := ending.follow_ups) and (then.jobs or then.if_failed or then.group):
+        return True
+    is_watched = bool(ledger.catalog.on_change(job.lane, job.actor))
+    return is_watched and ending.outcome is not Outcome.COMPLETED
 
 
 def _load_calls(
@@ -182,6 +190,8 @@ def _apply(
         job.put(call._replace(marked_at=job.now))
         return ACCEPTED
     assert write.ending is not None
+    if _may_send_a_job(ledger, job, write.ending) and not restores.may_send(connection, [job]):
+        return None
     outcome = job.end_attempt(write.ending, rules)
     if job.is_suspending:
         steps.suspend(connection, job, write.claim.fence, write.ending.waits)
@@ -201,6 +211,8 @@ def reap(
     active = lock_jobs(connection, list(leases), state=State.ACTIVE, skip_locked=True)
     ours = [job for job in active if not ledger.codec.missing_key(job.payload_start)]
     lost = [job for job in ours if job.lease_until == leases[job.number]]
+    if not restores.may_send(connection, lost):
+        return []
     payload = sa.select(jobs.c.payload).where(jobs.c.number == sa.bindparam("job"))
     for job in lost:
         rules = ledger.catalog.rules(job.lane, job.actor)

@@ -18,6 +18,7 @@ from cuebook.persistence.jobs.inserting import add_jobs
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.sql import Statement, pack
 from cuebook.persistence.tables import OPEN, UNSENT, children, jobs, steps
+from cuebook.persistence.upkeep import restores
 
 c, s = children.c, steps.c
 
@@ -72,13 +73,15 @@ def plan(connection: sa.Connection, job: LockedJob) -> None:
 
 
 def send_next(ledger: Ledger, connection: sa.Connection, job: LockedJob) -> bool:
-    """Send the next undo, unless one has yet to complete. Says False if this process cannot."""
+    """Send the next undo, unless one has yet to complete. Says False if it must be left for now."""
     while not _is_running(connection, parent=job.number):
         unsent = sa.select(c.kind, c.step, c.id, c.result).where(c.parent == job.number, UNSENT)
         query = unsent.order_by(c.place).limit(1)
         if (due := connection.execute(query).first()) is None:
             job.undo = Undo.DONE if job.is_undone else None
             return True
+        if not restores.may_send(connection, [job]):
+            return False
         of_step = s.job == job.number, s.kind == due.kind, s.name == due.step
         new = NewJob(
             **json.loads(connection.execute(sa.select(s.undo).where(*of_step)).scalar_one())

@@ -12,6 +12,7 @@ from cuebook.persistence.jobs.transitions import Limiter, change_jobs, save_jobs
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.sql import Dialect, Statement, pack
 from cuebook.persistence.tables import EXPIRING
+from cuebook.persistence.upkeep import restores
 
 _BATCH = 200
 
@@ -40,6 +41,8 @@ def expire(
         locked = lock_jobs(connection, numbers, state=State.WAITING, skip_locked=True)
         expired = [j for j in locked if j.expires_at is not None and j.expires_at <= j.now]
         expired = list(filter(ledger.can_move, expired))
+        if not restores.may_send(connection, expired):
+            return []
         for job in expired:
             job.expire()
         save_jobs(ledger, connection, expired)

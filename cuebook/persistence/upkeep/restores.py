@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from cuebook.model.jobs import Claim
+from cuebook.model.locked_job import LockedJob
 from cuebook.model.records import to_datetime
 from cuebook.model.restores import Restore
 from cuebook.persistence.sql import SERVER_START, Dialect, Now, Statement, pack, upsert
@@ -39,6 +40,8 @@ _OTHERS_KEPT_MS = 7 * 86_400_000  # longer than any outage that a worker lives t
 
 # Whether the jobs that this code sends may have been sent before, in the time that was lost.
 sends_again: ContextVar[bool] = ContextVar("cuebook_sends_again", default=False)
+
+HAS_SENT = "cuebook_has_sent"  # is in a connection's `info` once a job has been sent on it
 
 
 class Checkpoint(NamedTuple):
@@ -258,6 +261,20 @@ def marked_since(connection: sa.Connection, claims: Sequence[Claim]) -> set[Clai
         c: _mark_of(connection, number=c.number, lane=c.lane) for c in claims if c.number <= last
     }
     return {claim for claim, ((at, _),) in marks.items() if at not in (None, claim.restored_at)}
+
+
+def may_send(connection: sa.Connection, senders: Sequence[LockedJob]) -> bool:
+    """Say whether it is known yet if a mark binds these jobs, and note those that it does.
+
+    Until then they must send no job, since it would be too new for a mark that is still to come.
+    """
+    if not senders:
+        return True
+    ((last,),) = _last_marked(connection)
+    for job in senders:
+        if not job.is_marked and job.number <= (last or 0):
+            job.is_marked = age_of_mark(connection, job.number, job.lane) is not None
+    return last is not None
 
 
 def count_marked(connection: sa.Connection) -> int:
