@@ -4,14 +4,23 @@ import sqlite3
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import psycopg
 import pytest
 import sqlalchemy as sa
 from fastapi.testclient import TestClient
 
-from cuebook import ClaimLost, Cuebook, LedgerUnavailable, NotSent, Permanent, Retry, current_job
+from cuebook import (
+    ClaimLost,
+    Cuebook,
+    LedgerUnavailable,
+    NotSent,
+    OutcomeUnknown,
+    Permanent,
+    Retry,
+    current_job,
+)
 from cuebook.operations.status import read_status
 from cuebook.persistence import tables
 from cuebook.persistence.sql import Now
@@ -27,6 +36,8 @@ from tests.support.backends import only
 from tests.support.proxy import Proxy
 from tests.support.servers import Postgres
 from tests.support.waiting import eventually, look_for_jobs, reaches, runs
+
+BY_A_HOOK = ["a failure", "a hold", "expiry", "lost lease"]
 
 
 class Provider:
@@ -431,13 +442,13 @@ def test_a_job_that_a_marked_one_sends_again_is_marked_too(cli, book, backup, ho
 
 @only("sqlite", "postgres")
 @pytest.mark.parametrize(
-    "how", ["pipeline", "on_failure", "on_change", "transaction", "undo", "expiry", "lost lease"]
+    "how", ["pipeline", "on_failure", "undo", "transaction", "the driver's", *BY_A_HOOK]
 )
 def test_no_job_sends_another_before_the_mark_can_be_made(book, monkeypatch, how):
     """After a failover a mark comes a moment late, and spares the jobs that are newer than it."""
     calls, began, go, refused = [], threading.Event(), threading.Event(), threading.Event()
     child = book.actor(lambda *_: current_job().effect("pay", calls.append), actor_name="child")
-    is_watched, ask = how in ("on_change", "expiry", "lost lease"), stored._last_marked
+    is_watched, ask = how in BY_A_HOOK, stored._last_marked
 
     def noting_refusals(connection):
         if tuple((answer := ask(connection))[0]) == (None,):
@@ -448,12 +459,16 @@ def test_no_job_sends_another_before_the_mark_can_be_made(book, monkeypatch, how
     def parent():
         if how == "undo":
             current_job().step("reserve", str, undo=child.message())
+        elif how == "a hold":
+            with suppress(OutcomeUnknown):
+                current_job().effect("call", lambda reference: 1 / 0)
         began.set()
         go.wait(30)
-        if how == "transaction":
-            with current_job().transaction(complete=True):
-                child.send()
-        elif how != "pipeline":
+        if how in ("transaction", "the driver's"):
+            with current_job().transaction(complete=True) as connection:
+                raw = connection.connection.driver_connection
+                book.send(child.message(), session=None if how == "transaction" else raw)
+        elif how not in ("pipeline", "a hold"):
             raise Permanent
 
     def children():
@@ -482,6 +497,18 @@ def test_no_job_sends_another_before_the_mark_can_be_made(book, monkeypatch, how
         change(tables.ledger, quiet_until=0)
         eventually(lambda: children() in (["held"], ["completed"]))
     assert (children(), calls) == (["held"], [])
+
+
+@only("postgres")
+def test_a_transaction_that_began_in_the_quiet_spell_cannot_tell_of_a_mark(book):
+    book.actor(print)
+    book.worker().start().stop()
+    with book.transaction(isolation="repeatable read") as connection:
+        connection.exec_driver_sql("SELECT pg_sleep(0.01)")
+        connection.execute(tables.ledger.update().values(quiet_until=Now()))
+        assert stored.marked_since(connection, []) is None
+    with book.transaction() as connection:
+        assert stored.marked_since(connection, []) == set()
 
 
 @only("sqlite", "postgres")

@@ -5,6 +5,8 @@ import threading
 import pytest
 
 from cuebook import Permanent, Retry, current_job
+from cuebook.persistence.sql import Now
+from cuebook.persistence.tables import ledger
 from tests.operations.conftest import cli  # noqa: F401
 from tests.operations.test_restores import backup  # noqa: F401
 from tests.support.backends import only
@@ -138,3 +140,31 @@ def test_a_run_whose_steps_were_lost_begins_again(cli, book, get, then):  # noqa
         marked.set()
         record = reaches(book, message, "completed")
     assert (len(reserved), next(iter(record.steps))) == (2, "reserve")
+
+
+def test_undos_that_waited_for_a_mark_keep_their_order_after_a_retry(book, kit, get):
+    undone = []
+    undo = book.actor(lambda name, result: undone.append(name), actor_name="undo").message
+
+    def be_quiet_until(time):
+        with book.transaction() as connection:
+            connection.execute(ledger.update().values(quiet_until=time))
+
+    @book.workflow
+    def flow():
+        current_job().step("first", str, undo=undo("first"))
+        current_job().receive("go")
+        current_job().step("second", str, undo=undo("second"))
+        raise Permanent
+
+    run = flow.send()
+    kit.drain()
+    be_quiet_until(Now() + 10**7)
+    book.jobs.cancel(run.message_id)
+    assert (get(run).undo, get(run).undo_jobs) == ("waiting", {})
+    book.jobs.retry(run.message_id)
+    book.jobs.signal(run.message_id, "go")
+    be_quiet_until(0)
+    with book.worker():
+        eventually(lambda: get(run).undo == "done")
+    assert undone == ["second", "first"]

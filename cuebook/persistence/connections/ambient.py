@@ -36,6 +36,11 @@ class Ambient:
         """Whether this code is inside a transaction."""
         return (current := self._current.get()) is not None and current.connection is not None
 
+    def note(self, key: str) -> None:
+        """Set a flag in the `info` of the open transaction's connection, if there is one."""
+        if (current := self._current.get()) is not None and current.connection is not None:
+            current.connection.info[key] = True
+
     @property
     def async_connection(self) -> "AsyncConnection | None":
         """The transaction, if it is one that must be awaited."""

@@ -23,6 +23,7 @@ from cuebook.persistence.jobs.locking import load_past, lock_jobs
 from cuebook.persistence.lanes.controls import slow_lane
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.sql import Statement, pack
+from cuebook.persistence.upkeep import restores
 
 _UNSUCCESSFUL = (State.FAILED, State.CANCELLED)
 _CANCELS = (Cause.CANCEL, Cause.PARENT)
@@ -123,6 +124,11 @@ class Relatives:
                 job.is_relative, self._locked[job.number] = True, job
         return {number: self._locked[number] for number in wanted if number in self._locked}
 
+    def _can_move(self, job: LockedJob) -> bool:
+        """Whether any `on_change` hook of the job could be called now, and send what it likes."""
+        senders = [job] if job.watched else []
+        return self._ledger.can_move(job) and restores.may_send(self._connection, senders)
+
     def _changed(self) -> list[LockedJob]:
         return [job for job in self._locked.values() if job.edited]
 
@@ -137,7 +143,7 @@ class Relatives:
         """Cancel the unfinished children, and say whether none had to be left for later."""
         numbers = children.uncancelled(self._connection, parent)
         locked = self._lock(numbers).values()
-        ours = [job for job in locked if self._ledger.can_move(job)]
+        ours = [job for job in locked if self._can_move(job)]
         load_past(self._connection, ours)
         for child in ours:
             if child.state not in FINISHED:
@@ -171,7 +177,7 @@ class Relatives:
             if job.unknown and not job.is_undone:  # an earlier release has ended it
                 job.cause = Cause.CANCEL if job.state is State.CANCELLED else Cause.ATTEMPT
                 job.undo = None
-                return self._ledger.can_move(job) and job.hold_if_unknown()
+                return self._can_move(job) and job.hold_if_unknown()
             if not (have_children_ended or job.is_undone):
                 job.undo = Undo.WAITING if undos.has_undos(connection, job) else None
                 return True
@@ -191,6 +197,9 @@ class Relatives:
         if len(below) < len(numbers) or any(each.state not in FINISHED for each in below):
             job.undo = Undo.WAITING
             return children.will_report(connection, job)
+        if not restores.may_send(connection, [job]):  # a plan made now could be outrun by a retry
+            job.undo = Undo.WAITING
+            return False
         undos.plan(connection, job)
         is_sent = undos.send_next(self._ledger, connection, job)
         for each in below if job.is_undone else ():

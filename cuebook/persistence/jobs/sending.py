@@ -49,6 +49,7 @@ def send(
         new = list(new)
     if connection is not None:
         connection.info[restores.HAS_SENT] = True
+        ledger.database.ambient.note(restores.HAS_SENT)  # which `session` may be another name for
         earlier, tickets = store(connection)
         ledger.announce(connection, tickets)
         return earlier

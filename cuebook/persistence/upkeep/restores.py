@@ -115,10 +115,14 @@ def was_before_mark(connection: sa.Connection, at: int) -> bool:
 
 
 def last_marked(sql: Dialect) -> str:
-    """Spell the number of the last marked job: 0 for none, and null while it is too soon to say."""
+    """Spell the number of the last marked job: 0 for none, and null while it is too soon to say.
+
+    It goes by the transaction's start, since a snapshot from then may lack the mark.
+    """
+    began = sql.now.replace("statement_timestamp", "transaction_timestamp")
     return f"""(
         SELECT coalesce(last_marked, 0) FROM cuebook_ledger
-        WHERE cuebook_ledger.id = 1 AND server = {_server(sql)} AND quiet_until <= {sql.now}
+        WHERE cuebook_ledger.id = 1 AND server = {_server(sql)} AND quiet_until <= {began}
     )"""
 
 
