@@ -88,8 +88,8 @@ def test_jobs_are_found_picked_and_changed(page, shop, web, book):
     shown = page.locator("td.name bdi").first.inner_text()
     submit(page.get_by_role("searchbox"), shown[:4])
     expect(page.locator("main")).to_contain_text("Nothing was found")
-    assert shown == ids[-1][:8]
-    for typed in shown, f" {ids[-1]} ", shop.calls[-1]:
+    assert shown == ids[-1][:13]
+    for typed in shown, shown[:8], f" {ids[-1]} ", shop.calls[-1]:
         submit(page.get_by_role("searchbox"), typed)
         assert page.url.endswith(f"/job?id={ids[-1]}")
 
