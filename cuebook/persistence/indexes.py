@@ -1,4 +1,4 @@
-"""Builds an index, in a revision, on a table that is in use."""
+"""Builds or drops an index, in a revision, on a table that is in use."""
 
 import time
 from collections.abc import Sequence
@@ -38,23 +38,37 @@ def build_index(
         postgresql_where=only,
         sqlite_where=only,
     )
-    context, connection = op.get_context(), op.get_bind()
-    schema = context.version_table_schema if table.startswith(PREFIX) else None
-    indexed = sa.Table(table, sa.MetaData(), *map(sa.Column, columns), index, schema=schema)
+    indexed, connection = _table(table, *map(sa.Column, columns), index), op.get_bind()
     if connection.dialect.name == "sqlite":
         connection.execute(sa.schema.CreateIndex(index, if_not_exists=True))
-        return
-    if context.as_sql:
-        with context.autocommit_block():
-            op.execute(sa.schema.DropIndex(index, if_exists=True))
-            op.execute(sa.schema.CreateIndex(index))
-        return
-    if _is_built(connection, indexed, name):
-        return
+    elif op.get_context().as_sql or not _is_built(connection, indexed, name):
+        _run_outside(sa.schema.DropIndex(index, if_exists=True), sa.schema.CreateIndex(index))
+
+
+def drop_index(name: str, table: str) -> None:
+    """Drop an index, if it is there, without blocking writes. It commits as `build_index` does."""
+    _table(table, index := sa.Index(name, postgresql_concurrently=True))
+    if op.get_bind().dialect.name == "sqlite":
+        op.execute(sa.schema.DropIndex(index, if_exists=True))
+    else:
+        _run_outside(sa.schema.DropIndex(index, if_exists=True))
+
+
+def _table(name: str, *parts: sa.schema.SchemaItem) -> sa.Table:
+    schema = op.get_context().version_table_schema if name.startswith(PREFIX) else None
+    return sa.Table(name, sa.MetaData(), *parts, schema=schema)
+
+
+def _run_outside(*statements: sa.schema.ExecutableDDLElement) -> None:
+    """Commit, and run statements that refuse a transaction, or else print them."""
+    context, connection = op.get_context(), op.get_bind()
     try:
         with context.autocommit_block():
-            _run_without_timeouts(connection, sa.schema.DropIndex(index, if_exists=True))
-            _run_without_timeouts(connection, sa.schema.CreateIndex(index))
+            for statement in statements:
+                if context.as_sql:
+                    op.execute(statement)
+                else:
+                    _run_without_timeouts(connection, statement)
     except sa.exc.PendingRollbackError as error:  # the block commits even after an error
         raise error.__context__ or error from None
 

@@ -121,6 +121,9 @@ attempts = sa.Table(
     sa.Column("traceback", sa.Text),
 )
 
+# References are random, so in a plain index each new call would write to a page of its own.
+JOB_RANGE = "(job / 16384)"
+
 dispatches = sa.Table(
     "cuebook_dispatches",
     metadata,
@@ -139,7 +142,7 @@ dispatches = sa.Table(
     sa.Column("result", sa.Text),
     sa.Column("calls", sa.Integer, nullable=False, server_default="1"),
     sa.Column("written_back", sa.Boolean, nullable=False, server_default=sa.false()),
-    sa.Index("cuebook_dispatches_reference", "reference"),
+    sa.Index("cuebook_dispatches_by_range", sa.text(JOB_RANGE), "reference"),
 )
 
 steps = sa.Table(

@@ -20,6 +20,7 @@ from tests.support.backends import only
 pytestmark = only("sqlite", "postgres")
 
 
+@pytest.mark.filterwarnings("ignore:.*expression-based index")  # only PostgreSQL's is compared
 def test_the_migrations_build_the_declared_tables(book):
     with book.engine.connect() as connection:
         options = {"version_table": "cuebook_version", "compare_server_default": False}

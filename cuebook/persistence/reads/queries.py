@@ -18,7 +18,13 @@ from cuebook.persistence.payloads import Codec
 from cuebook.persistence.reads.records import SHOWN_STATE, read_records
 from cuebook.persistence.reads.steps import HAS_STEPS, rests_beyond, sent_by, waits_for
 from cuebook.persistence.sql import NOW_ONCE, Dialect, Statement, pack
-from cuebook.persistence.tables import FOLLOW_UPS_DUE, NOT_WAITING, WAITING, dispatches, jobs
+from cuebook.persistence.tables import (
+    FOLLOW_UPS_DUE,
+    JOB_RANGE,
+    NOT_WAITING,
+    WAITING,
+    jobs,
+)
 
 SHORT_ID = 8  # the fewest characters by which an ID is found
 
@@ -134,6 +140,22 @@ def numbers(
     return list(connection.scalars(sa.select(c.number).where(*conditions).order_by(c.number)))
 
 
+@Statement
+def _by_reference(sql: Dialect) -> str:
+    """Look in each range of jobs that has calls, newest first."""
+    newest = f"SELECT max({JOB_RANGE}) FROM cuebook_dispatches"
+    calls = f"cuebook_dispatches WHERE {JOB_RANGE} = ranges.id AND reference = :reference"
+    if sql.postgres:  # which a plain join would let read every call
+        calls = f"LATERAL (SELECT job FROM {calls} OFFSET 0) AS calls"
+    return f"""
+        WITH RECURSIVE ranges (id) AS (
+            {newest} UNION ALL
+            SELECT ({newest} WHERE {JOB_RANGE} < ranges.id) FROM ranges WHERE id IS NOT NULL
+        )
+        SELECT DISTINCT job FROM ranges CROSS JOIN {calls} LIMIT :limit
+    """
+
+
 def named_by(connection: sa.Connection, text: str, limit: int) -> list[int]:
     """Return the jobs whose ID or key is this, whose ID begins so, or that used this reference."""
     by_id = sa.select(c.number, c.id).where(c.id >= text).order_by(c.id).limit(limit)
@@ -143,9 +165,8 @@ def named_by(connection: sa.Connection, text: str, limit: int) -> list[int]:
         if id == text or (len(text) >= SHORT_ID and id.startswith(text))
     ]
     by_key = sa.select(c.number).where(sa.or_(c.key == text, c.past_key == text))
-    by_reference = sa.select(dispatches.c.job).where(dispatches.c.reference == text).distinct()
-    for query in by_key, by_reference:
-        found += connection.scalars(query.limit(limit))
+    found += connection.scalars(by_key.limit(limit))
+    found += [job for (job,) in _by_reference(connection, reference=text, limit=limit)]
     return list(dict.fromkeys(found))[:limit]
 
 
