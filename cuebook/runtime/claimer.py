@@ -61,6 +61,7 @@ class Claimer:
     """Is used only on the coordinator's thread.
 
     It calls `start` with the claims that have a slot, and `give_back` with those that get none.
+    It calls `wake` to have the started jobs run without waiting for the next round.
     """
 
     def __init__(
@@ -70,12 +71,13 @@ class Claimer:
         slots: Slots,
         start: Callable[[LaneState, list[Claim], float], None],
         give_back: Callable[[LaneState, Claim, float], None],
+        wake: Callable[[], None],
     ) -> None:
         self.lanes: dict[str, LaneState] = {}
         self.is_open = False
         self.loop_is_blocked = False
         self._worker, self._listener, self._start = worker, listener, start
-        self._slots, self._give_back = slots, give_back
+        self._slots, self._give_back, self._wake = slots, give_back, wake
         self._reserving: set[LaneState] = set()  # those that may have claims in reserve
         self._ready: dict[str, LaneState] = {}  # in the order of their turns
         self._napping: dict[LaneState, float] = {}
@@ -187,6 +189,8 @@ class Claimer:
             self._try(state, partial(worker.controls.refresh_if_stale, worker.pool))  # slowed?
         is_dry = len(order.tickets) < order.room or not claimed
         if is_dry and not state.was_rung:
+            if claimed:
+                self._wake()  # first, or the listener's thread would have its turn before theirs
             self._nap(state, now, state.source.watch(), may_sleep=not state.source.is_clogged)
 
     def failed(self, order: Order, error: Exception) -> None:

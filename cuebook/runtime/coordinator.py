@@ -66,7 +66,10 @@ class Coordinator:
         self._rung: set[str] = set()  # first, since the listener may ring at once
         listener = runtime.transport.listen(self._ring, runtime.logs.spawn)
         self.slots = Slots(threads)
-        self.claimer = Claimer(runtime, listener, self.slots, self._start_jobs, self._give_back)
+        self._wakeups = Wakeups()
+        self.claimer = Claimer(
+            runtime, listener, self.slots, self._start_jobs, self._give_back, self._wakeups.flush
+        )
         self._committer = Committer(
             runtime.ledger,
             runtime.helper_pool,
@@ -77,7 +80,6 @@ class Coordinator:
             runtime.fail_completion,
         )
         self._connection = PinnedConnection(runtime.pool)
-        self._wakeups = Wakeups()
         self._declared: object = None
         self._watchers, self._changed = 0, threading.Condition()
         self._has_time_until = 0.0

@@ -30,6 +30,7 @@ _LARGE_BATCH = 8
 _BATCHES_AHEAD = 4
 _MOST_AHEAD = 128
 _SPARES_KEEP = 0.06
+_LULL = 0.02
 
 # Tickets outlive jobs that were cancelled, expired, withdrawn or lost in a restore. Once claims
 # keep missing, such stale tickets are swept out, few enough at a time that Redis never stalls.
@@ -234,9 +235,11 @@ class RedisSource:
         if self._in_hand and now - self._popped_at >= _SPARES_KEEP:
             self._queue.add(self._in_hand)
             self._in_hand = []
+        # The ticket that ends a lull is seldom followed by another, so it does not wait for a pop.
+        ends_a_lull = bool(self.delivered) and now - self._popped_at >= _LULL
         self._collect()
         head = self._relay() if now >= self._next_relay else []
-        if len(self._in_hand) < wanted:
+        if len(self._in_hand) < wanted and (head or not ends_a_lull):
             is_ahead = racing and self._largest_batch >= _LARGE_BATCH
             most = max(min(wanted * _BATCHES_AHEAD, _MOST_AHEAD), self._largest_batch)
             self._pop(most if is_ahead else wanted)

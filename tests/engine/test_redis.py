@@ -2,9 +2,11 @@ import multiprocessing
 import os
 import re
 import signal
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 import redis
@@ -34,6 +36,29 @@ def test_redis_holds_job_numbers_only(tmp_path):
         send_through(server.url, tmp_path, args=("a@example.com",), key="order-7")
         assert eventually(client.keys) == [b"cuebook:lane:default"]
         assert client.zrange("cuebook:lane:default", 0, -1) == [b"000000000000001"]
+
+
+def test_the_ticket_that_ends_a_lull_is_taken_alone_and_the_rest_together(monkeypatch):
+    monkeypatch.setattr(transport, "time", SimpleNamespace(monotonic=lambda: 100.0))
+    rung, nothing_due = threading.Semaphore(0), SimpleNamespace(head=lambda *_: [])
+
+    def spawn(name, run):
+        threading.Thread(target=run).start()
+
+    with (
+        Redis() as server,
+        closing(transport.RedisTransport(RedisUrl(server.url), "test")) as carrier,
+        closing(carrier.listen(lambda lane: rung.release(), spawn)) as listener,
+    ):
+        source, taken = listener.open("lane", nothing_due), []
+        assert source.take(8) == []
+        monkeypatch.setattr(transport.time, "monotonic", lambda: 100.5)
+        carrier.queue.add([Ticket(0, 0, number, "lane", 0) for number in range(1, 6)])
+        for _ in range(2):
+            source.watch()
+            assert rung.acquire(timeout=30)
+            taken.append([ticket.number for ticket in source.take(8)])
+    assert taken == [[1], [2, 3, 4, 5]]
 
 
 @only("postgres+redis")
