@@ -12,7 +12,6 @@ from typing import Any
 
 import orjson
 import structlog
-from dramatiq.cli import LOGFORMAT
 from structlog.stdlib import ProcessorFormatter
 from structlog.typing import EventDict, Processor
 
@@ -137,6 +136,8 @@ def route_structlog() -> None:
 
 def restyle_stock_logs(variables: Variables) -> None:
     """Only the handler that the `dramatiq` command installed, never one of the application's."""
+    from dramatiq.cli import LOGFORMAT  # which only that command has a use for
+
     formatter = log_formatter(variables)
     for handler in logging.getLogger().handlers:
         if getattr(handler.formatter, "_fmt", None) == LOGFORMAT:

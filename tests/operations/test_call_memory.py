@@ -1,6 +1,7 @@
 """What a worker remembers of its calls, to write back after a restore."""
 
 import tracemalloc
+from uuid import uuid4
 
 import pytest
 
@@ -99,3 +100,18 @@ def test_reading_and_revising_a_full_memory_take_little_more(memory):
     finally:
         tracemalloc.stop()
     assert peak < 8e6
+
+
+def test_a_full_memory_is_smaller_than_its_text_and_still_forgets_the_oldest(memory):
+    most = call_memory.MOST_CALLS
+    tracemalloc.start()
+    try:
+        for number in range(2 * most):
+            remember(memory, HAPPENED._replace(reference=str(uuid4())), number)
+        size, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert size < 60 * most
+    numbers = numbers_in(memory)
+    assert most <= len(numbers) < 1.02 * most
+    assert numbers == list(range(2 * most - len(numbers), 2 * most))

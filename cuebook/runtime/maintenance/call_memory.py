@@ -2,6 +2,7 @@
 
 import threading
 import time
+import zlib
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
@@ -17,6 +18,7 @@ MOST_CALLS = 20_000  # of those that have been answered, and as many that have n
 MOST_CHARACTERS = 16 * 2**20
 
 _PACKED_TOGETHER = 8  # so few that even the largest results fit
+_COMPRESSED_TOGETHER = 2**15  # characters
 
 Key = tuple[int, int, int]
 Record = Sequence[Any]  # a job's number and ID, `marked_by`, and then the fields of a `Call`
@@ -36,16 +38,29 @@ class Remembered(NamedTuple):
         return self.number, self.call.fence, self.call.ordinal
 
 
+class _Batch(NamedTuple):
+    """Holds records as lines of JSON lists, which are compressed if they are bytes."""
+
+    records: int
+    characters: int
+    lines: str | bytes
+
+    def unpack(self) -> list[Record]:
+        text = self.lines.encode() if isinstance(self.lines, str) else zlib.decompress(self.lines)
+        return [record for line in text.split(b"\n") for record in orjson.loads(line)]
+
+
 class CallMemory:
-    """Packs answered calls as JSON, since they are many and are seldom read.
+    """Packs answered calls as compressed JSON, since they are many and are seldom read.
 
     A call is kept apart until its answer, so that one that is refused pushes out no other.
     """
 
     def __init__(self) -> None:
         self._unanswered: OrderedDict[Key, Record] = OrderedDict()
-        self._batches: deque[tuple[int, str]] = deque()  # oldest first, each with its count
+        self._batches: deque[_Batch] = deque()  # oldest first
         self._records = self._characters = 0
+        self._uncompressed = 0  # the characters of the newest batches
         self._lock = threading.Lock()
 
     def add(self, writes: Sequence[Write]) -> None:
@@ -75,7 +90,7 @@ class CallMemory:
         """
         with self._lock:
             batches, unanswered = list(self._batches), list(self._unanswered.values())
-        answered = (each for _, packed in batches[::-1] for each in orjson.loads(packed)[::-1])
+        answered = (each for batch in batches[::-1] for each in batch.unpack()[::-1])
         seen: set[str] = set()
         for record in chain(unanswered[::-1], answered):
             number, id, at, fence, ordinal, name, reference, policy, settle_ms, fate, *rest = record
@@ -101,24 +116,39 @@ class CallMemory:
             unanswered, batches = revised(self._unanswered.values()), self._batches
             self._unanswered.clear()
             self._unanswered.update((_key(each), each) for each in unanswered)
-            self._batches, self._records, self._characters = deque(), 0, 0
+            self._batches = deque()
+            self._records = self._characters = self._uncompressed = 0
             while batches:
-                self._pack(revised(orjson.loads(batches.popleft()[1])))
+                self._pack(revised(batches.popleft().unpack()))
 
     def _pack(self, records: Sequence[Record]) -> None:
         batches = self._batches
         for start in range(0, len(records), _PACKED_TOGETHER):
             batch = records[start : start + _PACKED_TOGETHER]
-            batches.append((len(batch), packed := pack(batch)))
+            packed = pack(batch)
+            batches.append(_Batch(len(batch), len(packed), packed))
             self._records += len(batch)
             self._characters += len(packed)
+            self._uncompressed += len(packed)
+            if self._uncompressed >= _COMPRESSED_TOGETHER:
+                self._compress()
         # The oldest batch stays for as long as the count needs any of it.
         while len(batches) > 1 and (
-            self._records - batches[0][0] >= MOST_CALLS or self._characters > MOST_CHARACTERS
+            self._records - batches[0].records >= MOST_CALLS or self._characters > MOST_CHARACTERS
         ):
-            count, packed = batches.popleft()
-            self._records -= count
-            self._characters -= len(packed)
+            oldest = batches.popleft()
+            self._records -= oldest.records
+            self._characters -= oldest.characters
+
+    def _compress(self) -> None:
+        """Make one batch of the newest, which are not yet compressed."""
+        batches, lines, records = self._batches, list[str](), 0
+        while batches and isinstance(line := batches[-1].lines, str):
+            records += batches.pop().records
+            lines.append(line)
+        packed = zlib.compress("\n".join(reversed(lines)).encode(), level=1)
+        batches.append(_Batch(records, sum(map(len, lines)), packed))
+        self._uncompressed = 0
 
 
 def _key(record: Record) -> Key:
