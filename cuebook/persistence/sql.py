@@ -31,8 +31,16 @@ class Dialect:
 
         It is not `now()`, which stands still for a whole transaction.
         """
+        return self._milliseconds("statement_timestamp()")
+
+    @property
+    def began(self) -> str:
+        """Spell the time at which the transaction began. SQLite knows only `now`."""
+        return self._milliseconds("transaction_timestamp()")
+
+    def _milliseconds(self, on_postgres: str) -> str:
         if self.postgres:
-            return "CAST(floor(date_part('epoch', statement_timestamp()) * 1000) AS bigint)"
+            return f"CAST(floor(date_part('epoch', {on_postgres}) * 1000) AS bigint)"
         return "CAST(round((julianday('now') - 2440587.5) * 86400000) AS integer)"
 
     @property

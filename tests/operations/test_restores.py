@@ -21,8 +21,13 @@ from cuebook import (
     Retry,
     current_job,
 )
+from cuebook.model.effects import CallOutcome
+from cuebook.model.jobs import Claim
 from cuebook.operations.status import read_status
 from cuebook.persistence import tables
+from cuebook.persistence.jobs.batched_writes import Kind, Write
+from cuebook.persistence.jobs.locking import lock_jobs
+from cuebook.persistence.jobs.settling import ACCEPTED, settle
 from cuebook.persistence.sql import Now
 from cuebook.persistence.upkeep import restores as stored
 from cuebook.persistence.upkeep import workers
@@ -495,6 +500,40 @@ def test_no_job_sends_another_before_the_mark_can_be_made(book, monkeypatch, how
             lost_at = connection.scalar(sa.select(sa.func.min(tables.jobs.c.created_at)))
             stored.mark(connection, "a survivor", lost_at)
         change(tables.ledger, quiet_until=0)
+        eventually(lambda: children() in (["held"], ["completed"]))
+    assert (children(), calls) == (["held"], [])
+
+
+@only("sqlite", "postgres")
+def test_a_late_result_tells_no_hook_before_the_mark_can_be_made(book):
+    calls, ledger = [], book.broker.ledger
+    child = book.actor(lambda: current_job().effect("pay", calls.append), actor_name="child")
+
+    @book.actor(on_change=lambda _, record: record.state == "held" or child.send())
+    def parent():
+        current_job().effect("call", lambda reference: 1 / 0)
+
+    def children():
+        return [job.state for job in book.jobs.list() if job.actor == "child"]
+
+    def report():
+        with book.transaction() as connection:
+            (job,) = lock_jobs(connection, [1])
+            (call,) = job.calls.values()
+            claim = Claim(1, call.fence, job.id, "", "", None, 0, 0, 0, "")
+            late = Write(Kind.REPORT, claim, call.answered(CallOutcome.HAPPENED, "1"))
+            return settle(ledger, connection, [late])
+
+    with book.worker():
+        reaches(book, parent.send(), "held")
+    with book.transaction() as connection:
+        connection.execute(tables.ledger.update().values(quiet_until=Now() + 10**7))
+    assert report() == [None]
+    with book.transaction() as connection:
+        stored.mark(connection, "a survivor")
+        connection.execute(tables.ledger.update().values(quiet_until=0))
+    assert report() == [ACCEPTED]
+    with book.worker():
         eventually(lambda: children() in (["held"], ["completed"]))
     assert (children(), calls) == (["held"], [])
 

@@ -7,6 +7,7 @@ import pytest
 from cuebook import Permanent, Retry, current_job
 from cuebook.persistence.sql import Now
 from cuebook.persistence.tables import ledger
+from cuebook.persistence.upkeep import restores
 from tests.operations.conftest import cli  # noqa: F401
 from tests.operations.test_restores import backup  # noqa: F401
 from tests.support.backends import only
@@ -168,3 +169,32 @@ def test_undos_that_waited_for_a_mark_keep_their_order_after_a_retry(book, kit, 
     with book.worker():
         eventually(lambda: get(run).undo == "done")
     assert undone == ["second", "first"]
+
+
+def test_childrens_hooks_wait_until_the_mark_can_be_made_and_ask_once(book, kit, monkeypatch):
+    calls, asked, ask = [], [], restores._last_marked
+    pay = book.actor(lambda: current_job().effect("pay", calls.append), actor_name="pay")
+    child = book.workflow(
+        lambda: current_job().receive("never"), actor_name="child", on_change=lambda *_: pay.send()
+    )
+    parent = book.workflow(
+        lambda: current_job().gather("all", [child.message() for _ in range(5)]),
+        actor_name="parent",
+    )
+
+    def states(actor):
+        return [job.state for job in book.jobs.list() if job.actor == actor]
+
+    run = parent.send()
+    kit.drain()
+    with book.transaction() as connection:
+        connection.execute(ledger.update().values(quiet_until=Now() + 10**7))
+    monkeypatch.setattr(restores, "_last_marked", lambda each: asked.append(1) or ask(each))
+    book.jobs.cancel(run.message_id)
+    assert (states("child"), states("pay"), len(asked)) == (["delayed"] * 5, [], 1)
+    with book.transaction() as connection:
+        restores.mark(connection, "a survivor")
+        connection.execute(ledger.update().values(quiet_until=0))
+    with book.worker():
+        eventually(lambda: states("pay") == ["held"] * 5)
+    assert not calls

@@ -77,6 +77,7 @@ class Relatives:
     ) -> None:
         self._ledger, self._connection = ledger, connection
         self._taken = {job.number for job in taken}  # these count as locked by another
+        self._gate = restores.SendGate(connection)
         self._locked: dict[int, LockedJob] = {}
         self._due_again: set[int] = set()  # children whose parents are yet to hear of a change
 
@@ -126,8 +127,7 @@ class Relatives:
 
     def _can_move(self, job: LockedJob) -> bool:
         """Whether any `on_change` hook of the job could be called now, and send what it likes."""
-        senders = [job] if job.watched else []
-        return self._ledger.can_move(job) and restores.may_send(self._connection, senders)
+        return self._ledger.can_move(job) and (not job.watched or self._gate.allows(job))
 
     def _changed(self) -> list[LockedJob]:
         return [job for job in self._locked.values() if job.edited]
@@ -184,7 +184,7 @@ class Relatives:
             if not job.is_undone and undos.has_undos(connection, job):
                 return self._begin_undoing(job)
             undos.plan(connection, job)
-        return undos.send_next(self._ledger, connection, job)
+        return undos.send_next(self._ledger, connection, job, self._gate)
 
     def _begin_undoing(self, job: LockedJob) -> bool:
         """Send a job's first undo once nothing below it can run, and see that nothing will.
@@ -197,11 +197,11 @@ class Relatives:
         if len(below) < len(numbers) or any(each.state not in FINISHED for each in below):
             job.undo = Undo.WAITING
             return children.will_report(connection, job)
-        if not restores.may_send(connection, [job]):  # a plan made now could be outrun by a retry
+        if not self._gate.allows(job):  # a plan made now could be outrun by a retry
             job.undo = Undo.WAITING
             return False
         undos.plan(connection, job)
-        is_sent = undos.send_next(self._ledger, connection, job)
+        is_sent = undos.send_next(self._ledger, connection, job, self._gate)
         for each in below if job.is_undone else ():
             if each.undo is None and each.state in _UNSUCCESSFUL:
                 each.undo, each.edited = Undo.DONE, True  # on its own row, which may outlast ours

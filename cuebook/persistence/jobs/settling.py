@@ -107,9 +107,10 @@ def settle(
     if missing := numbers - locked.keys():
         busy.update(connection.scalars(sa.select(jobs.c.number).where(jobs.c.number.in_(missing))))
     receipts: list[Receipt | None] = []
+    gate = restores.SendGate(connection)
     for write in writes:
         if (job := locked.get(write.claim.number)) and job.id == write.claim.id:
-            receipts.append(_apply(ledger, connection, job, write, outdated))
+            receipts.append(_apply(ledger, connection, job, write, outdated, gate))
         else:
             receipts.append(None if write.claim.number in busy else FENCED)
     save_jobs(ledger, connection, list(locked.values()))
@@ -163,6 +164,7 @@ def _apply(
     job: LockedJob,
     write: Write,
     outdated: set[Claim] | None,
+    gate: restores.SendGate,
 ) -> Receipt | None:
     live = job.fence == write.claim.fence
     call = write.call
@@ -170,7 +172,7 @@ def _apply(
         if not live and call.fate in (CallOutcome.RULED_OUT, CallOutcome.DISMISSED):
             return FENCED  # a stale worker's opinion, unlike a call's own outcome
         may_tell_hook = job.state is State.HELD and job.watched and not job.is_marked
-        if may_tell_hook and not restores.may_send(connection, [job]):
+        if may_tell_hook and not gate.allows(job):
             return None
         if call.undo and call.may_have_landed and call.token not in job.calls:
             steps.write_back_undo(connection, job, call)
@@ -193,7 +195,7 @@ def _apply(
         job.put(call._replace(marked_at=job.now))
         return ACCEPTED
     assert write.ending is not None
-    if _may_send_a_job(ledger, job, write.ending) and not restores.may_send(connection, [job]):
+    if _may_send_a_job(ledger, job, write.ending) and not gate.allows(job):
         return None
     outcome = job.end_attempt(write.ending, rules)
     if job.is_suspending:
@@ -214,7 +216,7 @@ def reap(
     active = lock_jobs(connection, list(leases), state=State.ACTIVE, skip_locked=True)
     ours = [job for job in active if not ledger.codec.missing_key(job.payload_start)]
     lost = [job for job in ours if job.lease_until == leases[job.number]]
-    if not restores.may_send(connection, lost):
+    if not restores.SendGate(connection).allows(*lost):
         return []
     payload = sa.select(jobs.c.payload).where(jobs.c.number == sa.bindparam("job"))
     for job in lost:

@@ -72,7 +72,9 @@ def plan(connection: sa.Connection, job: LockedJob) -> None:
     connection.execute(children.insert().values(parent=job.number, state="unsent"), rows)
 
 
-def send_next(ledger: Ledger, connection: sa.Connection, job: LockedJob) -> bool:
+def send_next(
+    ledger: Ledger, connection: sa.Connection, job: LockedJob, gate: restores.SendGate
+) -> bool:
     """Send the next undo, unless one has yet to complete. Says False if it must be left for now."""
     while not _is_running(connection, parent=job.number):
         unsent = sa.select(c.kind, c.step, c.id, c.result).where(c.parent == job.number, UNSENT)
@@ -80,7 +82,7 @@ def send_next(ledger: Ledger, connection: sa.Connection, job: LockedJob) -> bool
         if (due := connection.execute(query).first()) is None:
             job.undo = Undo.DONE if job.is_undone else None
             return True
-        if not restores.may_send(connection, [job]):
+        if not gate.allows(job):
             return False
         of_step = s.job == job.number, s.kind == due.kind, s.name == due.step
         new = NewJob(

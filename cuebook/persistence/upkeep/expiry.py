@@ -41,7 +41,7 @@ def expire(
         locked = lock_jobs(connection, numbers, state=State.WAITING, skip_locked=True)
         expired = [j for j in locked if j.expires_at is not None and j.expires_at <= j.now]
         expired = list(filter(ledger.can_move, expired))
-        if not restores.may_send(connection, expired):
+        if not restores.SendGate(connection).allows(*expired):
             return []
         for job in expired:
             job.expire()

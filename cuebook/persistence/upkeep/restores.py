@@ -7,6 +7,7 @@ whose latest checkpoint is still there has lost none of its claims.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -119,10 +120,9 @@ def last_marked(sql: Dialect) -> str:
 
     It goes by the transaction's start, since a snapshot from then may lack the mark.
     """
-    began = sql.now.replace("statement_timestamp", "transaction_timestamp")
     return f"""(
         SELECT coalesce(last_marked, 0) FROM cuebook_ledger
-        WHERE cuebook_ledger.id = 1 AND server = {_server(sql)} AND quiet_until <= {began}
+        WHERE cuebook_ledger.id = 1 AND server = {_server(sql)} AND quiet_until <= {sql.began}
     )"""
 
 
@@ -267,18 +267,27 @@ def marked_since(connection: sa.Connection, claims: Sequence[Claim]) -> set[Clai
     return {claim for claim, ((at, _),) in marks.items() if at not in (None, claim.restored_at)}
 
 
-def may_send(connection: sa.Connection, senders: Sequence[LockedJob]) -> bool:
-    """Say whether it is known yet if a mark binds these jobs, and note those that it does.
+class SendGate:
+    """Keeps jobs from sending others until it is known whether a mark binds them.
 
-    Until then they must send no job, since it would be too new for a mark that is still to come.
+    A job that is sent sooner would be too new for a mark that is still to come. It asks the ledger
+    once, so make one for each transaction.
     """
-    if not senders:
-        return True
-    ((last,),) = _last_marked(connection)
-    for job in senders:
-        if not job.is_marked and job.number <= (last or 0):
-            job.is_marked = age_of_mark(connection, job.number, job.lane) is not None
-    return last is not None
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self._connection = connection
+
+    def allows(self, *senders: LockedJob) -> bool:
+        """Say whether these jobs may send now, and note on each whether a mark binds it."""
+        for job in senders:
+            if not job.is_marked and job.number <= (self._last or 0):
+                job.is_marked = age_of_mark(self._connection, job.number, job.lane) is not None
+        return not senders or self._last is not None
+
+    @cached_property
+    def _last(self) -> int | None:
+        last: int | None = _last_marked(self._connection)[0][0]
+        return last
 
 
 def count_marked(connection: sa.Connection) -> int:
