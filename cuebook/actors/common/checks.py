@@ -45,18 +45,12 @@ def identifier(what: str, value: object) -> str:
     return checked
 
 
-def choice(what: str, value: object, choices: Collection[str]) -> None:
-    """Refuse a value that is not one of the choices."""
-    if value not in tuple(choices):
-        raise InvalidInput(f"the {what} must be one of: {', '.join(choices)}")
-
-
-def one_of(what: str, value: object, choices: tuple[str, ...]) -> str:
-    """Return the choice that a value is, in either case, so that a slip does not find nothing."""
-    for choice in choices:
-        if isinstance(value, str) and value.lower() == choice.lower():
-            return choice
-    raise InvalidInput(f"{what} must be one of {', '.join(choices)}")
+def choice(what: str, value: object, choices: Collection[str], *, any_case: bool = False) -> str:
+    """Return the choice that a value is, and refuse a value that is none of them."""
+    for each in choices:
+        if value == each or (any_case and isinstance(value, str) and value.lower() == each.lower()):
+            return each
+    raise InvalidInput(f"the {what} must be one of: {', '.join(choices)}")
 
 
 def count(what: str, value: object) -> int:

@@ -142,7 +142,8 @@ class Batches:
         """
         query = batches.select().limit(checks.count("limit", limit))
         if state is not None:
-            query = query.where(batches.c.state == checks.one_of("state", state, tuple(BatchState)))
+            state = checks.choice("state", state, list(BatchState), any_case=True)
+            query = query.where(batches.c.state == state)
         with transaction(self._book) as connection:
             found = connection.execute(newest_first(connection, query, batches, before)).all()
             counts = states.count_each(connection, [batch.id for batch in found])

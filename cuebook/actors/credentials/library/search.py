@@ -97,7 +97,7 @@ def find(
 def _matches(connection: sa.Connection, name: str, value: object) -> sa.ColumnElement[bool]:
     if name == "summary":
         summary = sa.func.coalesce(_at(connection, _newest, "summary"), _inline("pending"))
-        return summary == checks.one_of(name, value, SUMMARIES)
+        return summary == checks.choice(name, value, SUMMARIES, any_case=True)
     wanted = checks.text(name, value, _LONGEST)
     details = (_at(connection, _settled, "details", each) for each in _DETAILS[name])
     return sa.or_(*((_start(e, _INDEXED) == wanted[:_INDEXED]) & (e == wanted) for e in details))
