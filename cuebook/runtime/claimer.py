@@ -61,7 +61,7 @@ class Claimer:
     """Is used only on the coordinator's thread.
 
     It calls `start` with the claims that have a slot, and `give_back` with those that get none.
-    It calls `wake` to have the started jobs run without waiting for the next round.
+    It calls `wake` when a lane runs dry, so that its last jobs need not wait for the round's end.
     """
 
     def __init__(

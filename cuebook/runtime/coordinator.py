@@ -66,9 +66,8 @@ class Coordinator:
         self._rung: set[str] = set()  # first, since the listener may ring at once
         listener = runtime.transport.listen(self._ring, runtime.logs.spawn)
         self.slots = Slots(threads)
-        self._wakeups = Wakeups()
         self.claimer = Claimer(
-            runtime, listener, self.slots, self._start_jobs, self._give_back, self._wakeups.flush
+            runtime, listener, self.slots, self._start_jobs, self._give_back, self._wake_if_idle
         )
         self._committer = Committer(
             runtime.ledger,
@@ -80,6 +79,7 @@ class Coordinator:
             runtime.fail_completion,
         )
         self._connection = PinnedConnection(runtime.pool)
+        self._wakeups = Wakeups()
         self._declared: object = None
         self._watchers, self._changed = 0, threading.Condition()
         self._has_time_until = 0.0
@@ -214,6 +214,10 @@ class Coordinator:
     def _hand_over(self) -> None:
         self._call(self._committer.answer)
         self._wakeups.flush()
+
+    def _wake_if_idle(self) -> None:
+        if self._committer.is_idle:  # or else the endings are told first
+            self._wakeups.flush()
 
     def _gather(self, wait: float) -> list[Item]:
         """Return what arrives within the wait, and give up the connection once it stands idle."""
