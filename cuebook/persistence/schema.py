@@ -1,7 +1,7 @@
 """Runs Alembic's migrations: the engine's and each package's, with a version table for each.
 
-A revision is named `<generation>_<step>`. Within a generation a step only adds, so older code
-runs on a newer schema and a deploy can be rolled back.
+A revision is named `<generation>_<step>`. Within a generation a step only adds, or replaces
+an index, so older code runs on a newer schema and a deploy can be rolled back.
 """
 
 import io

@@ -6,6 +6,7 @@ import secrets
 import signal
 import subprocess
 import sys
+import warnings
 from collections import Counter
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -333,7 +334,8 @@ class Host:
     def rows(self):
         """Gives every table's rows, which include what no report shows."""
         tables = sa.MetaData()
-        with self._connect() as connection:
+        with self._connect() as connection, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*expression-based index")
             tables.reflect(connection)
             return {
                 name: list(map(dict, connection.execute(_in_order(table)).mappings()))
