@@ -23,6 +23,10 @@ class Ledger:
     announce: Callable[[sa.Connection | None, Sequence[Ticket]], None]
     codec: Codec = field(default_factory=Codec)
 
+    def has_hook(self, job: LockedJob) -> bool:
+        """Whether this process calls a hook when the job moves, whatever it was sent with."""
+        return bool(self.catalog.on_change(job.lane, job.actor))
+
     def can_move(self, job: LockedJob) -> bool:
         """Whether this process could call any `on_change` hook that a job has, with its record."""
         if not job.watched:

@@ -78,8 +78,9 @@ class ScheduleFirer:
             if stranded.lease_until and looks[stranded] < _LOOKS_AT_LAPSED_LEASE:
                 self._looks[stranded] = looks[stranded] + 1
                 return None  # the tick stays due
-            cancel_stranded(self._broker.ledger, connection, stranded)
-        with restores.sending_again(restores.was_before_mark(connection, cursor.next_at)):
+            if not cancel_stranded(self._broker.ledger, connection, stranded):
+                return None
+        with restores.sending_again(restores.may_have_fired(connection, cursor.next_at)):
             sent, last = send_unless_busy(self._broker, connection, cursor), cursor.last_job
         schedules.advance(connection, cursor)
         if sent is None:

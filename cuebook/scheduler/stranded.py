@@ -13,7 +13,7 @@ from cuebook.persistence.jobs.locking import lock_jobs
 from cuebook.persistence.jobs.settling import LOST
 from cuebook.persistence.jobs.transitions import save_jobs
 from cuebook.persistence.ledger import Ledger
-from cuebook.persistence.upkeep import schedules
+from cuebook.persistence.upkeep import restores, schedules
 from cuebook.persistence.upkeep.schedules import Cursor, UnfinishedJob
 from cuebook.persistence.upkeep.workers import live_workers
 
@@ -37,11 +37,16 @@ def find_stranded(
     return None if any(served) else job
 
 
-def cancel_stranded(ledger: Ledger, connection: sa.Connection, seen: UnfinishedJob) -> None:
-    """Cancel the job unless it has changed since. One with an unknown call is held instead."""
+def cancel_stranded(ledger: Ledger, connection: sa.Connection, seen: UnfinishedJob) -> bool:
+    """Cancel the job unless it has changed since. One with an unknown call is held instead.
+
+    It says False if that must wait, because the job's hook may not send yet.
+    """
     for job in lock_jobs(connection, [seen.number], state=seen.state, skip_locked=True):
         if job.lease_until != seen.lease_until:
-            return
+            break
+        if ledger.has_hook(job) and not restores.SendGate(connection).allows(job):
+            return False
         job.cancel()
         if job.state is State.ACTIVE:  # only a worker that serves it would take it back
             job.end_attempt(LOST, ledger.catalog.rules(job.lane, job.actor))
@@ -50,3 +55,4 @@ def cancel_stranded(ledger: Ledger, connection: sa.Connection, seen: UnfinishedJ
         job.watched = False  # its hook went with its actor; saving looks again if that is known
         record_action(connection, Action("cancel", "scheduler", _REASON), [job])
         save_jobs(ledger, connection, [job])
+    return True

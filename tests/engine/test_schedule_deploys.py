@@ -178,5 +178,7 @@ def test_a_hook_that_is_refused_at_the_commit_holds_the_job(deploy, book):
         if job.state == "cancelled":
             connection.exec_driver_sql("INSERT INTO one VALUES (1), (1)")
 
+    book.actor(print)
+    book.worker().start().stop()  # no hook is called on a server that no worker has checked
     deploy(on_change=hook).tick()
     assert deploy(on_change=hook, queue_name="new").tick() == ["held"]

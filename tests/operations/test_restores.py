@@ -30,7 +30,7 @@ from cuebook.persistence.jobs.locking import lock_jobs
 from cuebook.persistence.jobs.settling import ACCEPTED, settle
 from cuebook.persistence.sql import Now
 from cuebook.persistence.upkeep import restores as stored
-from cuebook.persistence.upkeep import workers
+from cuebook.persistence.upkeep import schedules, workers
 from cuebook.runtime.maintenance import call_memory, restores
 from cuebook.scheduler.firing import ScheduleFirer
 from cuebook.scheduler.metrics import LedgerCollector
@@ -528,6 +528,7 @@ def test_a_late_result_tells_no_hook_before_the_mark_can_be_made(book):
         reaches(book, parent.send(), "held")
     with book.transaction() as connection:
         connection.execute(tables.ledger.update().values(quiet_until=Now() + 10**7))
+        connection.execute(tables.jobs.update().values(watched=False))  # as before a new hook
     assert report() == [None]
     with book.transaction() as connection:
         stored.mark(connection, "a survivor")
@@ -567,6 +568,48 @@ def test_a_tick_that_may_have_fired_before_is_marked(cli, book, is_marked_first)
         eventually(lambda: book.counts("default")["held"])
         reaches(book, bill.send(), "completed")
     assert len(calls) == 1
+
+
+@only("postgres")
+def test_a_tick_that_commits_just_after_the_mark_is_marked(book, monkeypatch):
+    calls, pool, advance = [], book.broker.ledger.database.short_pool, schedules.advance
+    bill = book.actor(lambda: current_job().effect("pay", calls.append), actor_name="bill")
+    book.schedule("billing", bill, every=3600, run_now=True)
+
+    def mark_meanwhile(*arguments):
+        advance(*arguments)
+        with pool.transaction() as other:
+            stored.mark(other, "a survivor", lost_at=0)
+
+    monkeypatch.setattr(schedules, "advance", mark_meanwhile)
+    ScheduleFirer(book.broker, pool).fire_due()
+    with book.worker():
+        eventually(lambda: [job.state for job in book.jobs.list()] in (["held"], ["completed"]))
+    assert not calls
+
+
+@only("sqlite", "postgres")
+def test_a_stranded_job_is_not_cancelled_before_its_hook_may_send(book):
+    calls, pool = [], book.broker.ledger.database.short_pool
+    child = book.actor(lambda: current_job().effect("pay", calls.append), actor_name="child")
+    bill = book.actor(lambda: None, actor_name="bill", on_change=lambda *_: child.send())
+    book.schedule("billing", bill, every=3600, run_now=True)
+    ScheduleFirer(book.broker, pool).fire_due()
+    with book.transaction() as connection:
+        connection.execute(tables.jobs.update().values(lane="former"))
+        connection.execute(tables.schedules.update().values(next_at=1))
+
+    def fire():
+        ScheduleFirer(book.broker, pool).fire_due()
+        return sorted(job.actor for job in book.jobs.list())
+
+    assert fire() == ["bill"]  # since no worker has checked this server
+    with book.transaction() as connection:
+        stored.mark(connection, "a survivor")
+    with book.worker():
+        eventually(lambda: fire() == ["bill", "bill", "child"])
+        eventually(lambda: book.counts("default")["held"] or calls)
+    assert not calls
 
 
 @only("sqlite", "postgres")

@@ -6,7 +6,7 @@ import pytest
 
 from cuebook import Permanent, Retry, current_job
 from cuebook.persistence.sql import Now
-from cuebook.persistence.tables import ledger
+from cuebook.persistence.tables import jobs, ledger
 from cuebook.persistence.upkeep import restores
 from tests.operations.conftest import cli  # noqa: F401
 from tests.operations.test_restores import backup  # noqa: F401
@@ -189,6 +189,7 @@ def test_childrens_hooks_wait_until_the_mark_can_be_made_and_ask_once(book, kit,
     kit.drain()
     with book.transaction() as connection:
         connection.execute(ledger.update().values(quiet_until=Now() + 10**7))
+        connection.execute(jobs.update().values(watched=False))  # as before a new hook
     monkeypatch.setattr(restores, "_last_marked", lambda each: asked.append(1) or ask(each))
     book.jobs.cancel(run.message_id)
     assert (states("child"), states("pay"), len(asked)) == (["delayed"] * 5, [], 1)

@@ -127,7 +127,8 @@ class Relatives:
 
     def _can_move(self, job: LockedJob) -> bool:
         """Whether any `on_change` hook of the job could be called now, and send what it likes."""
-        return self._ledger.can_move(job) and (not job.watched or self._gate.allows(job))
+        ledger = self._ledger
+        return ledger.can_move(job) and (not ledger.has_hook(job) or self._gate.allows(job))
 
     def _changed(self) -> list[LockedJob]:
         return [job for job in self._locked.values() if job.edited]

@@ -128,8 +128,7 @@ def _may_send_a_job(ledger: Ledger, job: LockedJob, ending: Ending) -> bool:
     """Whether a callback, a pipeline's next step or an `on_change` hook may follow the ending."""
     if (then := ending.follow_ups) and (then.jobs or then.if_failed or then.group):
         return True
-    is_watched = bool(ledger.catalog.on_change(job.lane, job.actor))
-    return is_watched and (ending.outcome is not Outcome.COMPLETED or bool(job.unknown))
+    return ledger.has_hook(job) and (ending.outcome is not Outcome.COMPLETED or bool(job.unknown))
 
 
 def _load_calls(
@@ -171,7 +170,7 @@ def _apply(
     if write.kind is Kind.REPORT and call is not None:
         if not live and call.fate in (CallOutcome.RULED_OUT, CallOutcome.DISMISSED):
             return FENCED  # a stale worker's opinion, unlike a call's own outcome
-        may_tell_hook = job.state is State.HELD and job.watched and not job.is_marked
+        may_tell_hook = job.state is State.HELD and ledger.has_hook(job) and not job.is_marked
         if may_tell_hook and not gate.allows(job):
             return None
         if call.undo and call.may_have_landed and call.token not in job.calls:

@@ -115,7 +115,7 @@ def _save(ledger: Ledger, connection: sa.Connection, locked: Sequence[LockedJob]
     add_history(connection, [job for job in locked if job.history])
     _save_rows(connection, [job for job in locked if job.edited])
     erase(connection, [job for job in locked if job.is_erasing])
-    _tell_hooks(ledger, connection, [j for j in moved if ledger.catalog.on_change(j.lane, j.actor)])
+    _tell_hooks(ledger, connection, list(filter(ledger.has_hook, moved)))
     tickets = [
         Ticket(job.priority, job.run_at, job.number, job.lane, job.run_at - job.now)
         for job in locked

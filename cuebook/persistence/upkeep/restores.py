@@ -109,8 +109,13 @@ def pass_on_mark(connection: sa.Connection, numbers: Sequence[int]) -> None:
     _pass_on(connection, sent=pack([{"job": number} for number in numbers]))
 
 
-def was_before_mark(connection: sa.Connection, at: int) -> bool:
-    """Whether the ledger is marked, and was so only after this time."""
+def may_have_fired(connection: sa.Connection, at: int) -> bool:
+    """Whether the tick that was due at this time may have fired in time that the ledger lost.
+
+    It may while it is too soon to say, since a mark that is being made cannot see the tick's job.
+    """
+    if _last_marked(connection)[0][0] is None:
+        return True
     c = ledger.c
     return bool(connection.scalar(sa.select(c.id).where(c.last_marked >= 0, c.restored_at >= at)))
 
