@@ -108,10 +108,28 @@ def test_a_full_memory_is_smaller_than_its_text_and_still_forgets_the_oldest(mem
     try:
         for number in range(2 * most):
             remember(memory, HAPPENED._replace(reference=str(uuid4())), number)
+            if number % 5000 == 0:
+                memory.compress()
+        memory.compress()
         size, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert size < 60 * most
+    assert size < 80 * most  # of about 170 bytes for each
     numbers = numbers_in(memory)
-    assert most <= len(numbers) < 1.02 * most
+    assert most <= len(numbers) < 1.03 * most
     assert numbers == list(range(2 * most - len(numbers), 2 * most))
+
+
+def test_calls_that_are_forgotten_while_they_are_compressed_stay_so(memory, monkeypatch):
+    monkeypatch.setattr(call_memory, "MOST_CALLS", 800)
+    remember(memory, HAPPENED, *range(800))
+    later, compress = list(range(800, 816)), call_memory.zlib.compress
+
+    def add_meanwhile(*arguments, **options):
+        remember(memory, HAPPENED, *later)
+        later.clear()
+        return compress(*arguments, **options)
+
+    monkeypatch.setattr(call_memory.zlib, "compress", add_meanwhile)
+    memory.compress()
+    assert numbers_in(memory) == list(range(16, 816))

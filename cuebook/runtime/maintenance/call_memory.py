@@ -5,7 +5,7 @@ import time
 import zlib
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple
 
 import orjson
@@ -15,10 +15,10 @@ from cuebook.persistence.jobs.batched_writes import Write
 from cuebook.persistence.sql import pack
 
 MOST_CALLS = 20_000  # of those that have been answered, and as many that have not
-MOST_CHARACTERS = 16 * 2**20
+MOST_BYTES = 16 * 2**20
 
 _PACKED_TOGETHER = 8  # so few that even the largest results fit
-_COMPRESSED_TOGETHER = 2**15  # characters
+_COMPRESSED_TOGETHER = 2**16  # bytes
 
 Key = tuple[int, int, int]
 Record = Sequence[Any]  # a job's number and ID, `marked_by`, and then the fields of a `Call`
@@ -39,14 +39,15 @@ class Remembered(NamedTuple):
 
 
 class _Batch(NamedTuple):
-    """Holds records as lines of JSON lists, which are compressed if they are bytes."""
+    """Holds records as lines of JSON lists, with their size before any compression."""
 
     records: int
-    characters: int
-    lines: str | bytes
+    size: int
+    lines: bytes
+    is_compressed: bool = False
 
     def unpack(self) -> list[Record]:
-        text = self.lines.encode() if isinstance(self.lines, str) else zlib.decompress(self.lines)
+        text = zlib.decompress(self.lines) if self.is_compressed else self.lines
         return [record for line in text.split(b"\n") for record in orjson.loads(line)]
 
 
@@ -58,9 +59,9 @@ class CallMemory:
 
     def __init__(self) -> None:
         self._unanswered: OrderedDict[Key, Record] = OrderedDict()
-        self._batches: deque[_Batch] = deque()  # oldest first
-        self._records = self._characters = 0
-        self._uncompressed = 0  # the characters of the newest batches
+        self._compressed: deque[_Batch] = deque()  # oldest first, and older than the fresh
+        self._fresh: deque[_Batch] = deque()
+        self._records = self._size = 0
         self._lock = threading.Lock()
 
     def add(self, writes: Sequence[Write]) -> None:
@@ -89,7 +90,7 @@ class CallMemory:
         They are unpacked as they are read, since all at once would leave the process 30 MB larger.
         """
         with self._lock:
-            batches, unanswered = list(self._batches), list(self._unanswered.values())
+            batches, unanswered = [*self._compressed, *self._fresh], list(self._unanswered.values())
         answered = (each for batch in batches[::-1] for each in batch.unpack()[::-1])
         seen: set[str] = set()
         for record in chain(unanswered[::-1], answered):
@@ -113,42 +114,48 @@ class CallMemory:
             ]
 
         with self._lock:
-            unanswered, batches = revised(self._unanswered.values()), self._batches
+            unanswered, batches = revised(self._unanswered.values()), self._compressed + self._fresh
             self._unanswered.clear()
             self._unanswered.update((_key(each), each) for each in unanswered)
-            self._batches = deque()
-            self._records = self._characters = self._uncompressed = 0
+            self._compressed, self._fresh, self._records, self._size = deque(), deque(), 0, 0
             while batches:
                 self._pack(revised(batches.popleft().unpack()))
 
+    def compress(self) -> None:
+        """Compress what has been packed. It is apart from `add`, which would delay a round."""
+        while block := self._next_block():
+            lines = [batch.lines for batch in block]
+            records, size = sum(batch.records for batch in block), sum(map(len, lines))
+            compressed = _Batch(records, size, zlib.compress(b"\n".join(lines), level=1), True)
+            with self._lock:
+                if self._fresh and self._fresh[0] is block[0]:  # none was forgotten or revised
+                    for _ in block:
+                        self._fresh.popleft()
+                    self._compressed.append(compressed)
+
+    def _next_block(self) -> list[_Batch]:
+        with self._lock:
+            for count, size in enumerate(accumulate(batch.size for batch in self._fresh), 1):
+                if size >= _COMPRESSED_TOGETHER:
+                    return list(islice(self._fresh, count))
+        return []
+
     def _pack(self, records: Sequence[Record]) -> None:
-        batches = self._batches
+        fresh, compressed = self._fresh, self._compressed
         for start in range(0, len(records), _PACKED_TOGETHER):
             batch = records[start : start + _PACKED_TOGETHER]
-            packed = pack(batch)
-            batches.append(_Batch(len(batch), len(packed), packed))
+            packed = pack(batch).encode()
+            fresh.append(_Batch(len(batch), len(packed), packed))
             self._records += len(batch)
-            self._characters += len(packed)
-            self._uncompressed += len(packed)
-            if self._uncompressed >= _COMPRESSED_TOGETHER:
-                self._compress()
+            self._size += len(packed)
         # The oldest batch stays for as long as the count needs any of it.
-        while len(batches) > 1 and (
-            self._records - batches[0].records >= MOST_CALLS or self._characters > MOST_CHARACTERS
-        ):
-            oldest = batches.popleft()
+        while len(compressed) + len(fresh) > 1:
+            oldest = (batches := compressed or fresh)[0]
+            if self._records - oldest.records < MOST_CALLS and self._size <= MOST_BYTES:
+                break
+            batches.popleft()
             self._records -= oldest.records
-            self._characters -= oldest.characters
-
-    def _compress(self) -> None:
-        """Make one batch of the newest, which are not yet compressed."""
-        batches, lines, records = self._batches, list[str](), 0
-        while batches and isinstance(line := batches[-1].lines, str):
-            records += batches.pop().records
-            lines.append(line)
-        packed = zlib.compress("\n".join(reversed(lines)).encode(), level=1)
-        batches.append(_Batch(records, sum(map(len, lines)), packed))
-        self._uncompressed = 0
+            self._size -= oldest.size
 
 
 def _key(record: Record) -> Key:

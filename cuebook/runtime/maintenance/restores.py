@@ -78,6 +78,7 @@ class RestoreWatch:
             elif time.monotonic() >= self._next_checkpoint:
                 self._add_checkpoint(last)
             self._read_mark(seen)
+        self.memory.compress()
 
     def _drop_connections(self) -> None:
         """Close the idle ones, which may lead to a former primary that is silent or read-only."""
