@@ -47,6 +47,7 @@ SEND_OPTIONS = frozenset(
     }
 )
 _NOT_KEPT = SEND_OPTIONS | {"eta"}
+_PLAIN_OPTIONS = SEND_OPTIONS - {"session"}  # these are checked when the job is made
 _DECLARED_OPTIONS = RULE_OPTIONS | SCHEDULE_OPTIONS
 _ADDED = (
     "retries",
@@ -167,7 +168,7 @@ class JobBuilder:
         self, message: Message, session: object, delay: int | None, more: int = 0
     ) -> Message:
         """Check a message, which will get `more` arguments, and return it as the hooks leave it."""
-        if type(message) is dramatiq.Message and not message.options:
+        if type(message) is dramatiq.Message and message.options.keys() <= _PLAIN_OPTIONS:
             is_again = (job := running.get()) is not None and job.id == message.message_id
             if not (is_again or self._broker.last_chain.hears_sends):
                 self._check_arguments(message, more)
