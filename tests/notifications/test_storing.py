@@ -40,6 +40,14 @@ def test_a_job_carries_only_its_deliverys_id(sqlite_book):
     assert email.args == [email.key] == [normal.delivery_ids[0]]
 
 
+def test_the_ids_of_jobs_that_are_sent_together_begin_alike(sqlite_book):
+    Host(sqlite_book).notify(
+        *(Recipient(f"0500000{n:03}") for n in range(20)), channel="sms", body="Hi"
+    )
+    ids = {job.id for job in sqlite_book.jobs.list() if job.lane == "notification-sms"}
+    assert (len(ids), len({id[:3] for id in ids})) == (20, 1)
+
+
 @only("sqlite", "postgres")
 def test_rows_and_jobs_share_the_callers_transaction(book):
     host = Host(book)

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
+import orjson
+
 from cuebook.actors.common.sql import CHUNK
 
 Who = tuple[str, str]  # a channel and an identity
@@ -72,6 +74,8 @@ class Roster:
 
     def _read(self, columns: str, condition: str) -> Iterator[list[Any]]:
         query, last = _NEXT.format(columns, condition), -1
-        while chunk := sorted(json.loads(self._lines.execute(query, (last, CHUNK)).fetchone()[0])):
+        while chunk := sorted(
+            orjson.loads(self._lines.execute(query, (last, CHUNK)).fetchone()[0])
+        ):
             last = chunk[-1][0]
             yield chunk

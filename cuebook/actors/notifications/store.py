@@ -68,9 +68,13 @@ class Fresh(NamedTuple):
     locale: str | None = None
 
 
-def new_ids(count: int) -> Iterator[str]:
-    """Return random UUIDs in order, so that a long list is written to an index from end to end."""
-    return map(as_uuid, sorted(os.urandom(16 * count).hex(" ", 16).split()))
+def new_ids(count: int, prefix: str = "") -> Iterator[str]:
+    """Return random UUIDs in order, so that a long list is written to an index from end to end.
+
+    Each begins with the hexadecimal digits of `prefix`.
+    """
+    digits = os.urandom(16 * count).hex(" ", 16).split()
+    return (as_uuid((prefix + each)[:32]) for each in sorted(digits))
 
 
 def as_uuid(h: str) -> str:

@@ -69,9 +69,10 @@ class DeliveryJobs:
             options = self.options(notification_id, batch_id, own if urgent is None else urgent)
             like = actor.message_with_options(**options)
             call, made_at = (like.queue_name, like.actor_name), like.message_timestamp
+            job_ids = store.new_ids(len(ids), like.message_id[:3])  # those digits count seconds
             actor.send_many(
                 Message(*call, (id,), like.kwargs, {**like.options, "key": id}, job_id, made_at)
-                for id, job_id in zip(ids, store.new_ids(len(ids)), strict=True)
+                for id, job_id in zip(ids, job_ids, strict=True)
             )
 
     def options(self, notification_id: str, batch_id: str | None, urgent: bool) -> dict[str, Any]:

@@ -1,11 +1,11 @@
 """Holds the statements on batches, and on the recipients that they list."""
 
-import json
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import Any
 
+import orjson
 import sqlalchemy as sa
 
 from cuebook.actors.common.sql import Row, find_row, newest_first
@@ -45,7 +45,8 @@ def add(connection: sa.Connection, chunks: Iterable[Sequence[Listed]], **values:
     given = {"batch": id, "notification": values["notification_id"], "first": 0}
     for chunk in filter(None, chunks):
         # As one JSON value, since the driver takes far longer over each row than the database.
-        connection.execute(_LIST[connection.dialect.name], {**given, "rows": json.dumps(chunk)})
+        rows = orjson.dumps(chunk).decode()
+        connection.execute(_LIST[connection.dialect.name], {**given, "rows": rows})
         given["first"] += len(chunk)
     return id
 
