@@ -47,7 +47,6 @@ SEND_OPTIONS = frozenset(
     }
 )
 _NOT_KEPT = SEND_OPTIONS | {"eta"}
-_PLAIN_OPTIONS = SEND_OPTIONS - {"session"}  # these are checked when the job is made
 _DECLARED_OPTIONS = RULE_OPTIONS | SCHEDULE_OPTIONS
 _ADDED = (
     "retries",
@@ -168,7 +167,7 @@ class JobBuilder:
         self, message: Message, session: object, delay: int | None, more: int = 0
     ) -> Message:
         """Check a message, which will get `more` arguments, and return it as the hooks leave it."""
-        if type(message) is dramatiq.Message and message.options.keys() <= _PLAIN_OPTIONS:
+        if type(message) is dramatiq.Message and not message.options:
             is_again = (job := running.get()) is not None and job.id == message.message_id
             if not (is_again or self._broker.last_chain.hears_sends):
                 self._check_arguments(message, more)
@@ -179,14 +178,14 @@ class JobBuilder:
         if (own := options.pop("session", None)) is not None and own is not session:
             raise InvalidInput("pass session= to send_many itself, not to its messages")
         is_proxy = isinstance(message, dramatiq.MessageProxy)
-        # Hooks write to the options, so they are a copy.
+        # Hooks write to the options, and a caller may use its dict again, so they are a copy.
         call = message.queue_name, message.actor_name, message.args, message.kwargs
         message = dramatiq.Message(*call, options, message.message_id, message.message_timestamp)
         if (job := running.get()) is not None and job.id == message.message_id:
             # How Dramatiq's middleware defers a message. The new job does any retrying.
             message = message.copy(message_id=new_job_id())
             attempt_of(job).hand_on()
-        if options and not is_proxy:
+        if not (is_proxy or options.keys() <= SEND_OPTIONS):  # which `new_job` checks
             self._check_options(message)
             try:
                 message = nest(message, self._check_inner)

@@ -6,6 +6,7 @@ from decimal import Decimal
 from itertools import pairwise
 from types import SimpleNamespace
 
+import dramatiq
 import pytest
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -242,3 +243,15 @@ def test_a_send_just_after_its_connection_was_ended_is_stored_once(book, actor, 
         )
     actor.send()
     assert book.counts("default")["waiting"] == 2
+
+
+def test_messages_that_share_one_dict_of_options_keep_their_own_keys(sqlite_book):
+    actor, options = sqlite_book.actor(print), {}
+
+    def messages():
+        for key in "abc":
+            options["key"] = key
+            yield dramatiq.Message(actor.queue_name, actor.actor_name, (), {}, options)
+
+    actor.send_many(messages())
+    assert sorted(job.key for job in sqlite_book.jobs.list()) == list("abc")
