@@ -79,6 +79,7 @@ class ScheduleFirer:
                 self._looks[stranded] = looks[stranded] + 1
                 return None  # the tick stays due
             if not cancel_stranded(self._broker.ledger, connection, stranded):
+                self._looks[stranded] = looks[stranded]
                 return None
         with restores.sending_again(restores.may_have_fired(connection, cursor.next_at)):
             sent, last = send_unless_busy(self._broker, connection, cursor), cursor.last_job
