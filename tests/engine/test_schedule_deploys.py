@@ -7,7 +7,8 @@ import pytest
 
 from cuebook import Cuebook, WrongState, current_job
 from cuebook.operations.schedules import run_now
-from cuebook.persistence.tables import dispatches, jobs
+from cuebook.persistence.tables import dispatches, jobs, ledger
+from cuebook.persistence.upkeep import restores
 from cuebook.persistence.upkeep.schedules import schedules
 from cuebook.scheduler import firing
 from cuebook.scheduler.firing import ScheduleFirer
@@ -140,6 +141,21 @@ def test_a_dead_workers_job_is_taken_back_once_its_lease_stays_lapsed(deploy, bo
         assert [new.tick(), new.look(), new.look()] == [["active"]] * 3
     assert new.look() == ["cancelled", "waiting"]
     assert [attempt.outcome for attempt in new.first_job().history] == ["lost"]
+
+
+@on_both
+def test_a_lapsed_lease_is_not_watched_afresh_after_its_hook_had_to_wait(deploy, book, monkeypatch):
+    monkeypatch.setattr(firing, "_LOOKS_AT_LAPSED_LEASE", 2)
+    hook = {"on_change": lambda connection, job: None}
+    deploy(**hook).tick()
+    set_lease(book, 1)
+    new = deploy(**hook, queue_name="new")
+    with book.engine.begin() as connection:
+        connection.execute(ledger.update().values(server=None))  # as until a worker has checked it
+    assert [new.tick(), new.look(), new.look()] == [["active"]] * 3
+    with book.engine.begin() as connection:
+        restores.note_server(connection, restores.look(connection, 0).server, "a worker")
+    assert new.look() == ["cancelled", "waiting"]
 
 
 @on_both
