@@ -82,10 +82,10 @@ def test_large_results_push_out_the_oldest_sooner_but_never_the_newest(memory):
 @pytest.mark.parametrize("call", [MARK, HAPPENED], ids=["unanswered", "answered"])
 def test_a_revision_forgets_some_and_dates_others_afresh(memory, call):
     remember(memory, call, *range(250))
-    first, second, *rest = memory.calls()
-    memory.revise(forgotten={first.key}, rewritten={second.key})
+    first, second, third, *rest = memory.calls()
+    memory.revise(orphans=[first], lost=[second, third], left=[third])
     rewritten, *others = memory.calls()
-    assert others == rest
+    assert others == [third._replace(marked_by=None), *rest]
     assert rewritten.key == second.key
     assert rewritten.marked_by > second.marked_by
 
@@ -95,7 +95,7 @@ def test_reading_and_revising_a_full_memory_take_little_more(memory):
     tracemalloc.start()
     try:
         assert sum(1 for _ in memory.calls()) == call_memory.MOST_CALLS
-        memory.revise(forgotten=(), rewritten=())
+        memory.revise(orphans=(), lost=(), left=())
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

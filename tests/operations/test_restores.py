@@ -682,6 +682,37 @@ def test_a_survivor_whose_primary_went_silent_is_waited_for():
     assert record.effects["pay"].result == "receipt 1"
 
 
+@pytest.mark.usefixtures("_patient_roll_call")
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_call_of_a_locked_job_is_written_back_later_and_is_no_new_loss(caplog, restarts):
+    with Cluster() as cluster:
+        book, provider = cluster.book, Provider(cluster.book)
+        backlog = provider.hold.send(1)
+        book.lanes.pause("default")
+        with book.worker():
+            standby = cluster.enter_context(cluster.primary.replica(streaming=False))
+            book.lanes.resume("default")
+            reaches(book, backlog, "completed")
+            cluster.primary.stop()
+            standby.promote()
+            with closing(psycopg.connect(standby.url)) as locker:
+                locker.execute("SELECT FROM cuebook_jobs FOR UPDATE")
+                with closing(Cuebook(standby.url)) as producer:
+                    later = Provider(producer).hold.send(2)
+                cluster.name.point_at(standby.url)
+                eventually(lambda: succeeds(book.lanes.resume, "default"))
+                reaches(book, later, "completed")
+                assert f"is waiting to be written back job={backlog.message_id}" in caplog.text
+                if restarts:
+                    standby.stop()
+                    standby.start()
+            eventually(lambda: succeeds(book.jobs.get, backlog.message_id))
+            reaches(book, backlog, "completed")
+        with book.transaction() as connection:
+            assert stored.read_restore(connection).last_marked == 1
+    assert provider.calls == {1: 1, 2: 1}
+
+
 def test_a_repeated_send_waits_for_the_synchronous_standby():
     waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
     with Cluster() as cluster, ThreadPoolExecutor(1) as sender:

@@ -4,7 +4,7 @@ import threading
 import time
 import zlib
 from collections import OrderedDict, deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ class Remembered(NamedTuple):
     number: int
     id: str
     call: Call
-    marked_by: float  # a monotonic time by which its mark had committed
+    marked_by: float | None  # a monotonic time by which its mark had committed, unless it was lost
 
     @property
     def key(self) -> Key:
@@ -102,13 +102,19 @@ class CallMemory:
                 if call.may_have_landed:
                     yield Remembered(number, id, call, at)
 
-    def revise(self, forgotten: Collection[Key], rewritten: Collection[Key]) -> None:
-        """Forget some calls, and note that the marks of others have only now committed."""
-        now = time.monotonic()
+    def revise(
+        self, orphans: Sequence[Remembered], lost: Sequence[Remembered], left: Sequence[Remembered]
+    ) -> None:
+        """Forget the `orphans`, and note that the `lost` calls, but those `left`, are written back.
+
+        One that is left has no time, or its absence would later pass for a new loss.
+        """
+        forgotten, now = {call.key for call in orphans}, time.monotonic()
+        times = {call.key: now for call in lost} | {call.key: None for call in left}
 
         def revised(records: Iterable[Record]) -> list[Record]:
             return [
-                (*each[:2], now, *each[3:]) if key in rewritten else each
+                (*each[:2], times[key], *each[3:]) if key in times else each
                 for each in records
                 if (key := _key(each)) not in forgotten
             ]

@@ -32,7 +32,6 @@ PATIENCE = 2.0  # for a look, so that a silent server is left well within the qu
 
 _CHECKPOINT_PERIOD = 5.0  # so that an idle worker notices too
 _BATCH = 500
-_LOCKED_TRIES = 20
 
 
 class RestoreWatch:
@@ -51,6 +50,7 @@ class RestoreWatch:
         self._ledger, self._worker, self._limiter = ledger, worker, limiter
         self._pools, self._pool = pools, pools[-1]
         self.memory = CallMemory()
+        self._unwritten: list[Remembered] = []  # lost calls whose jobs have been busy so far
         self._confirming, self._checking = threading.Lock(), threading.Lock()
         self._oldest_token = secrets.randbits(62)
         self.next_token = itertools.count(self._oldest_token).__next__
@@ -78,6 +78,7 @@ class RestoreWatch:
             elif time.monotonic() >= self._next_checkpoint:
                 self._add_checkpoint(last)
             self._read_mark(seen)
+            self._write_back_the_rest()
         self.memory.compress()
 
     def _drop_connections(self) -> None:
@@ -150,17 +151,19 @@ class RestoreWatch:
                 if (of_job := stored.get((call.number, call.id))) is None:
                     orphans.append(call)  # its job was lost, or has just been pruned
                 elif (known := of_job.get(call.call.token)) is None:
-                    lost_by.append(call.marked_by)
+                    if call.marked_by is not None:  # or else it is of a loss that has its mark
+                        lost_by.append(call.marked_by)
                     lacking.append(call)
                 elif known.learn(call.call) != known:
                     lacking.append(call)
         if lost_by:
             self._mark(min(lost_by), len(lacking), orphans)
         lacking.sort(key=lambda call: call.key)  # each job's in the order that they were made
-        for start in range(0, len(lacking), _BATCH):
-            self._write_back(lacking[start : start + _BATCH])
+        self._unwritten = self._write_back(lacking)
+        for call in self._unwritten:
+            log(logging.WARNING, "a call is waiting to be written back", job=call.id)
         if orphans or lacking:
-            self.memory.revise({call.key for call in orphans}, {call.key for call in lacking})
+            self.memory.revise(orphans, lacking, self._unwritten)
 
     def _database_time(self, monotonic: float) -> int:
         return math.ceil((monotonic + self._clock_offset) * 1000)
@@ -182,18 +185,23 @@ class RestoreWatch:
                 fields = {"job": call.id, "call": str(call.call.fate)}
                 log(logging.ERROR, "the ledger has lost a job that made a call", **fields)
 
-    def _write_back(self, calls: list[Remembered]) -> None:
-        """Report each call as its attempt would have, had the answer come late."""
-        writes = [
-            Write(Kind.REPORT, Claim(c.number, -1, c.id, "", "", None, 0, 0, 0, ""), c.call)
-            for c in calls
-        ]
-        for _ in range(_LOCKED_TRIES):
+    def _write_back_the_rest(self) -> None:
+        calls, self._unwritten = self._unwritten, self._write_back(self._unwritten)
+        if len(self._unwritten) < len(calls):
+            self.memory.revise([], calls, self._unwritten)
+
+    def _write_back(self, calls: list[Remembered]) -> list[Remembered]:
+        """Report each call as its attempt would have, and return those that must be tried again."""
+        left: list[Remembered] = []
+        for start in range(0, len(calls), _BATCH):
+            batch = calls[start : start + _BATCH]
+            while left and batch and batch[0].number == left[-1].number:  # so as to keep its order
+                left.append(batch.pop(0))
+            writes = [
+                Write(Kind.REPORT, Claim(c.number, -1, c.id, "", "", None, 0, 0, 0, ""), c.call)
+                for c in batch
+            ]
             work = partial(settle, self._ledger, writes=writes)
             receipts = change_jobs(self._pool, work, self._limiter)
-            writes = [write for write, done in zip(writes, receipts, strict=True) if done is None]
-            if not writes:
-                return
-            time.sleep(0.05)
-        for write in writes:  # they stay in doubt, which is safe
-            log(logging.WARNING, "cannot write back a call of a locked job", job=write.claim.id)
+            left += [call for call, done in zip(batch, receipts, strict=True) if done is None]
+        return left
