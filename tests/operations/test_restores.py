@@ -21,7 +21,7 @@ from cuebook import (
     Retry,
     current_job,
 )
-from cuebook.model.effects import CallOutcome
+from cuebook.model.effects import Call, CallOutcome, IfUnknown
 from cuebook.model.jobs import Claim
 from cuebook.operations.status import read_status
 from cuebook.persistence import tables
@@ -708,9 +708,33 @@ def test_a_call_of_a_locked_job_is_written_back_later_and_is_no_new_loss(caplog,
                     standby.start()
             eventually(lambda: succeeds(book.jobs.get, backlog.message_id))
             reaches(book, backlog, "completed")
+            eventually(lambda: restarts or "were written back left=0" in caplog.text)
         with book.transaction() as connection:
             assert stored.read_restore(connection).last_marked == 1
     assert provider.calls == {1: 1, 2: 1}
+
+
+@only("postgres")
+def test_a_mark_that_is_lost_before_the_next_checkpoint_is_made_again(book, monkeypatch):
+    """All that the ledger lost is one call, and its job is locked."""
+    message, ledger = Provider(book).hold.send(1), book.broker.ledger
+    watch = restores.RestoreWatch(ledger, "a survivor", [ledger.database.short_pool])
+    claim = Claim(1, 7, message.message_id, "", "", None, 0, 0, 0, "")
+    watch.memory.add([Write(Kind.MARK, claim, Call(7, 0, "pay", "r", IfUnknown.HOLD, 0))])
+    watch.last = watch.last._replace(server="the old primary")
+
+    def fail_over_again(connection, *_):
+        raise LedgerUnavailable("the server has changed again")
+
+    with closing(Cuebook()) as other, other.transaction() as locker:
+        lock_jobs(locker, [1])
+        with monkeypatch.context() as patch:
+            patch.setattr(stored, "note_server", fail_over_again)
+            assert not succeeds(watch.check)
+        with ledger.database.transaction() as connection:
+            connection.execute(tables.ledger.update().values(restored_at=None, last_marked=None))
+        watch.check()
+    assert watch.restore.last_marked == 1
 
 
 def test_a_repeated_send_waits_for_the_synchronous_standby():

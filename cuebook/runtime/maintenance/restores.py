@@ -73,8 +73,10 @@ class RestoreWatch:
             seen = self._look(last)
             if seen.server != last.server or not seen.has_checkpoint:
                 self._drop_connections()
-                self._recover([] if seen.has_checkpoint else [confirmed_at])
+                lacking, orphans = self._recover([] if seen.has_checkpoint else [confirmed_at])
                 self._begin(seen.server)
+                if lacking or orphans:  # only now, since a checkpoint would show a loss of the mark
+                    self.memory.revise(orphans, lacking, self._unwritten)
             elif time.monotonic() >= self._next_checkpoint:
                 self._add_checkpoint(last)
             self._read_mark(seen)
@@ -132,9 +134,10 @@ class RestoreWatch:
             log(logging.ERROR, "the ledger is marked as restored", notice=restore.notice)
         self.restore = restore
 
-    def _recover(self, lost_by: list[float]) -> None:
+    def _recover(self, lost_by: list[float]) -> tuple[list[Remembered], list[Remembered]]:
         """Mark the ledger if it lost anything, and then write back what it lacks.
 
+        It returns the calls that were lacking, and those whose jobs are gone.
         `lost_by` has the times by which commits that are now missing had been made. Comparing all
         calls can outlast the quiet spell, so it reads the newest first and marks at once.
         """
@@ -162,8 +165,7 @@ class RestoreWatch:
         self._unwritten = self._write_back(lacking)
         for call in self._unwritten:
             log(logging.WARNING, "a call is waiting to be written back", job=call.id)
-        if orphans or lacking:
-            self.memory.revise(orphans, lacking, self._unwritten)
+        return lacking, orphans
 
     def _database_time(self, monotonic: float) -> int:
         return math.ceil((monotonic + self._clock_offset) * 1000)
@@ -189,6 +191,7 @@ class RestoreWatch:
         calls, self._unwritten = self._unwritten, self._write_back(self._unwritten)
         if len(self._unwritten) < len(calls):
             self.memory.revise([], calls, self._unwritten)
+            log(logging.WARNING, "waiting calls were written back", left=len(self._unwritten))
 
     def _write_back(self, calls: list[Remembered]) -> list[Remembered]:
         """Report each call as its attempt would have, and return those that must be tried again."""
