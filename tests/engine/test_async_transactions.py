@@ -1,13 +1,16 @@
 """What `job.atransaction` adds to the tests of `job.transaction`, which also run on the loop."""
 
 import asyncio
+import sqlite3
 import threading
+from contextlib import suppress
 
 import psutil
 import pytest
 import sqlalchemy as sa
 
 from cuebook import ClaimLost, Retry, WrongState, current_job
+from cuebook.persistence.connections import sqlite
 from cuebook.persistence.tables import jobs
 from tests.support.backends import only
 from tests.support.waiting import eventually, outcomes, reaches, until
@@ -144,6 +147,45 @@ def test_a_deadline_rolls_it_back_and_frees_its_locks(book, notes, stuck):
         finally:
             wake.set()
     assert notes.all() == ["first 2 3"]
+
+
+def test_a_statement_that_begins_as_its_connection_is_severed_is_cut_off_too():
+    class Late(sqlite3.Connection):
+        def interrupt(self):
+            super().interrupt()
+            if statement.ident is None:
+                statement.start()
+                assert began.wait(30)
+
+    def run():
+        with suppress(sqlite3.OperationalError):
+            connection.execute(f"{ENDLESS} WHERE begin_once()").fetchall()
+
+    began, statement = threading.Event(), threading.Thread(target=run, daemon=True)
+    connection = Late(":memory:", isolation_level=None, check_same_thread=False)
+    connection.create_function("begin_once", 0, lambda: began.set() or 1, deterministic=True)
+    connection.execute("BEGIN")
+    severing = threading.Thread(target=sqlite.sever, args=[connection], daemon=True)
+    severing.start()
+    severing.join(10)
+    was_stuck = severing.is_alive()
+    sqlite3.Connection.interrupt(connection)
+    assert not was_stuck
+    assert not connection.in_transaction
+
+
+@only("sqlite")
+def test_a_tasks_connection_is_of_the_kind_that_stays_open_while_it_is_severed(book):
+    kinds = []
+
+    @book.actor
+    async def work():
+        async with current_job().atransaction() as connection:
+            kinds.append(type(connection.info["sqlite3"]))
+
+    with book.worker():
+        reaches(book, work.send(), "completed")
+    assert kinds == [sqlite._Connection]
 
 
 @only("postgres")

@@ -118,8 +118,9 @@ class AsyncPool:
 def _connect_within_reach(dialect: Any, record: Any, args: Any, options: dict[str, Any]) -> Any:
     """Connect to SQLite and keep the connection that aiosqlite hides, so that it can be cut off."""
 
-    def factory(*args: Any, **options: Any) -> sqlite3.Connection:
-        raw = record.info["sqlite3"] = sqlite3.Connection(*args, **options)
+    def factory(*args: Any, **given: Any) -> sqlite3.Connection:
+        raw: sqlite3.Connection = options["factory"](*args, **given)
+        record.info["sqlite3"] = raw
         return raw
 
     return dialect.connect(*args, **{**options, "factory": factory, "check_same_thread": False})

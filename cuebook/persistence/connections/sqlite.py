@@ -5,8 +5,8 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 BEGIN = "BEGIN IMMEDIATE"
 BUSY_TIMEOUT = 10.0
+_INTERRUPT_PERIOD = 0.1
 
 _NEEDS_NO_LOCK = re.compile(r"[\s(]*(SELECT|PRAGMA|EXPLAIN|VACUUM|BEGIN|ATTACH)\b", re.IGNORECASE)
 _FOR_UPDATE = " /* FOR UPDATE */"
@@ -171,8 +172,40 @@ def sever(connection: Any) -> None:
         return
     with getattr(connection, "kept_open", nullcontext()), suppress(sqlite3.Error):
         connection.interrupt()
-        if not connection.in_transaction:  # it waits for the lock, and so would we, with the GIL
-            return
+        with _interrupting(connection):
+            if not _roll_back_for_good(connection):
+                _roll_back_for_good(connection)
+
+
+@contextmanager
+def _interrupting(connection: sqlite3.Connection) -> Iterator[None]:
+    """Interrupt again and again, since SQLite forgets an interrupt that precedes its statement."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        with suppress(sqlite3.Error):
+            while not done.wait(_INTERRUPT_PERIOD):
+                connection.interrupt()
+
+    thread = threading.Thread(target=repeat, name="cuebook-interrupt", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def _roll_back_for_good(connection: sqlite3.Connection) -> bool:
+    """Roll back and forbid writes, and say False if an interrupt has just cut that short."""
+    if not connection.in_transaction:  # it waits for the lock, and so would we, with the GIL
+        return True
+    try:
         # An authorizer would wait for the GIL with the connection's mutex, and so deadlock.
         connection.execute("PRAGMA query_only = ON")
         connection.rollback()
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_INTERRUPT:
+            raise
+        return False
+    return True
