@@ -7,10 +7,9 @@ a pooler keeps no lock from one transaction to the next. A third says whom those
 import itertools
 import logging
 import secrets
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import sqlalchemy as sa
 from sqlalchemy import event
@@ -18,6 +17,7 @@ from sqlalchemy import event
 from cuebook.observability.logs import log
 from cuebook.persistence.connections.failures import LedgerContended, explain
 from cuebook.persistence.connections.qualifying import qualify_engine
+from cuebook.persistence.connections.repeating import repeating
 from cuebook.persistence.schema import Schema
 
 # Everyone who needs a table queues behind a migration that waits for it. So this is less than the
@@ -122,31 +122,22 @@ def _unless_contended() -> Iterator[None]:
             raise
 
 
-@contextmanager
-def _reporting_holders(engine: sa.Engine, name: str) -> Iterator[None]:
+def _reporting_holders(engine: sa.Engine, name: str) -> AbstractContextManager[None]:
     """Log who blocks the sessions of that name. It can be seen only while they wait."""
-    done = threading.Event()
+    quiet_until: dict[int, float] = {}
 
-    def watch() -> None:
-        quiet_until: dict[int, float] = {}
-        while not done.wait(_LOOK_EVERY):
-            with suppress(sa.exc.DBAPIError), engine.connect() as connection:
-                for pid, user, application, age in connection.execute(_HOLDERS, {"name": name}):
-                    if time.monotonic() >= quiet_until.get(pid, 0):
-                        quiet_until[pid] = time.monotonic() + _REMIND_EVERY
-                        log(
-                            logging.WARNING,
-                            "the migration waits for another session",
-                            holder_pid=pid,
-                            user=user,
-                            application=application,
-                            transaction_seconds=age,
-                        )
+    def look() -> None:
+        with suppress(sa.exc.DBAPIError), engine.connect() as connection:
+            for pid, user, application, age in connection.execute(_HOLDERS, {"name": name}):
+                if time.monotonic() >= quiet_until.get(pid, 0):
+                    quiet_until[pid] = time.monotonic() + _REMIND_EVERY
+                    log(
+                        logging.WARNING,
+                        "the migration waits for another session",
+                        holder_pid=pid,
+                        user=user,
+                        application=application,
+                        transaction_seconds=age,
+                    )
 
-    watcher = threading.Thread(target=watch, name="cuebook-migration-watcher", daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        done.set()
-        watcher.join()
+    return repeating("migration-watcher", _LOOK_EVERY, look)

@@ -5,8 +5,8 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from sqlalchemy import event
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 
 from cuebook.model.errors import ConfigurationError, LedgerUnavailable
+from cuebook.persistence.connections.repeating import repeating
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
@@ -170,30 +171,17 @@ def sever(connection: Any) -> None:
     """From another thread, roll back and let the connection write no more."""
     if not isinstance(connection, sqlite3.Connection):  # a cancelled task sees to its own
         return
+
+    def interrupt() -> None:
+        with suppress(sqlite3.Error):
+            connection.interrupt()
+
     with getattr(connection, "kept_open", nullcontext()), suppress(sqlite3.Error):
         connection.interrupt()
-        with _interrupting(connection):
-            if not _roll_back_for_good(connection):
+        # SQLite forgets an interrupt that precedes its statement, so more follow.
+        with repeating("interrupt", _INTERRUPT_PERIOD, interrupt):
+            if not _roll_back_for_good(connection):  # the one that ended the statement hit it too
                 _roll_back_for_good(connection)
-
-
-@contextmanager
-def _interrupting(connection: sqlite3.Connection) -> Iterator[None]:
-    """Interrupt again and again, since SQLite forgets an interrupt that precedes its statement."""
-    done = threading.Event()
-
-    def repeat() -> None:
-        with suppress(sqlite3.Error):
-            while not done.wait(_INTERRUPT_PERIOD):
-                connection.interrupt()
-
-    thread = threading.Thread(target=repeat, name="cuebook-interrupt", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
 
 
 def _roll_back_for_good(connection: sqlite3.Connection) -> bool:
