@@ -708,7 +708,7 @@ def test_a_call_of_a_locked_job_is_written_back_later_and_is_no_new_loss(caplog,
                     standby.start()
             eventually(lambda: succeeds(book.jobs.get, backlog.message_id))
             reaches(book, backlog, "completed")
-            eventually(lambda: restarts or "were written back left=0" in caplog.text)
+            eventually(lambda: "were written back left=0" in caplog.text)
         with book.transaction() as connection:
             assert stored.read_restore(connection).last_marked == 1
     assert provider.calls == {1: 1, 2: 1}

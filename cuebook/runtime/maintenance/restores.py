@@ -162,9 +162,11 @@ class RestoreWatch:
         if lost_by:
             self._mark(min(lost_by), len(lacking), orphans)
         lacking.sort(key=lambda call: call.key)  # each job's in the order that they were made
-        self._unwritten = self._write_back(lacking)
+        waited, self._unwritten = self._unwritten, self._write_back(lacking)
         for call in self._unwritten:
             log(logging.WARNING, "a call is waiting to be written back", job=call.id)
+        if waited:
+            self._say_how_many_wait()
         return lacking, orphans
 
     def _database_time(self, monotonic: float) -> int:
@@ -191,7 +193,11 @@ class RestoreWatch:
         calls, self._unwritten = self._unwritten, self._write_back(self._unwritten)
         if len(self._unwritten) < len(calls):
             self.memory.revise([], calls, self._unwritten)
-            log(logging.WARNING, "waiting calls were written back", left=len(self._unwritten))
+            self._say_how_many_wait()
+
+    def _say_how_many_wait(self) -> None:
+        """Log the line that an operator waits for, before lifting the mark."""
+        log(logging.WARNING, "waiting calls were written back", left=len(self._unwritten))
 
     def _write_back(self, calls: list[Remembered]) -> list[Remembered]:
         """Report each call as its attempt would have, and return those that must be tried again."""
