@@ -16,7 +16,7 @@ lane = partial(book.lane, lease=rules.LEASE, retry=Retry(rules.ATTEMPTS, backoff
 lane("default", concurrency=24)
 lane(rules.METERED_LANE, concurrency=4, rate=Rate(rules.RATE_LIMIT, rules.RATE_SECONDS))
 if hasattr(Job, "aeffect"):  # an earlier release is sent none of the jobs that it cannot run
-    lane(rules.ISOLATED_LANE, concurrency=2, isolated=True)
+    lane(rules.ISOLATED_LANE, concurrency=4, isolated=True)
 
 
 def tell(verb, n, reference="-"):

@@ -34,8 +34,9 @@ class Batch(NamedTuple):
     style: str = "transaction"
 
 
-def batch_from(first, size, seed, *, released=False):
-    actors = _RELEASED if released else _ACTORS
+def batch_from(first, size, seed, *, released=False, without=()):
+    shares = _RELEASED if released else _ACTORS
+    actors = {actor: share for actor, share in shares.items() if actor not in without}
     chance = random.Random(f"{seed} {first}")
     jobs = {
         n: "text" if n % _RUSH_EVERY < _RUSH else _pick(chance, actors)

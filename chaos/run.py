@@ -12,7 +12,7 @@ from chaos.stage import PATIENCE
 _SECONDS_BETWEEN_FAULTS = 1.2
 _SLOWEST_PACE, _FASTEST_PACE = 20, 1000  # jobs a second
 _BATCHES_A_SECOND = 5
-_LONGEST_BACKLOG, _SECONDS_OF_BACKLOG = 2000, 10  # a slow machine is fed less
+_LONGEST_BACKLOG, _SECONDS_OF_BACKLOG = 1000, 10  # a slow machine is fed less
 
 
 def plan(seed, count, kinds):

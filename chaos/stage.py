@@ -23,6 +23,7 @@ from tests.support.servers import Postgres, Redis
 WORKERS, PRODUCERS = 3, 2
 PATIENCE = 90  # seconds without progress, after which a run has failed
 _ROUNDS_TO_COMPLETE = 20
+_MOST_UNSTARTED = 20  # of each order workflow
 
 _DEADLOCK = re.compile(r"deadlock detected.*?HINT", re.DOTALL)
 
@@ -46,6 +47,7 @@ class Stage(ExitStack):
         self._deadlocks = []
         self.closing = threading.Event()
         self._actors = {}  # of each job that was sent
+        self._unstarted = {actor: set() for actor in rules.ORDER_FLOWS}
         self._sending = threading.Lock()
 
     def __enter__(self):
@@ -104,7 +106,8 @@ class Stage(ExitStack):
 
     def send_next(self, size, **changes):
         with self._sending:
-            batch = batches.batch_from(self.sent + 1, size, self.seed, released=bool(self._code))
+            choice = {"released": bool(self._code), "without": self._flows_behind()}
+            batch = batches.batch_from(self.sent + 1, size, self.seed, **choice)
             self._hand_over(batch._replace(**changes))
 
     def send_and_catch(self, actor, verb):
@@ -225,7 +228,19 @@ class Stage(ExitStack):
         following = self.count(f"(key IS NULL AND {moving}) OR ({FOLLOW_UPS_DUE})")
         return max(self.sent - ended, 0) + following + len(operator.due(self.database))
 
+    def _flows_behind(self):
+        """Give the order workflows that have enough waiting to start.
+
+        One queues again at each wake-up, so behind a longer queue few would end before a failover.
+        """
+        for numbers in self._unstarted.values():
+            numbers -= {n for n in numbers if n in self.recorder.starts}
+        return [flow for flow, numbers in self._unstarted.items() if len(numbers) > _MOST_UNSTARTED]
+
     def _hand_over(self, batch):
+        for n, actor in batch.jobs.items():
+            if actor in self._unstarted:
+                self._unstarted[actor].add(n)
         self._actors.update(batch.jobs)
         self._batches.put(batch)
         self.sent += len(batch.jobs)

@@ -31,6 +31,7 @@ def figures(evidence):
         "Completed by async actors": completed(rules.ASYNC_ACTORS),
         "Completed in child processes": completed(rules.ISOLATED_ACTORS),
         "Completed with a write on completion": completed(rules.ON_COMPLETION_ACTORS),
+        "Workflows accepted": sum(bool(story.states) for story in flows),
         "Completed with steps, by def": completed({"fulfil", "ifulfil"}),
         "Completed with steps, by async def": completed({"afulfil"}),
         "Workflows cancelled": sum(story.state == "cancelled" for story in flows),
