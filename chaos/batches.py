@@ -35,15 +35,15 @@ class Batch(NamedTuple):
 
 
 def batch_from(first, size, seed, *, released=False, without=()):
-    shares = _RELEASED if released else _ACTORS
-    actors = {actor: share for actor, share in shares.items() if actor not in without}
+    """Give a seeded batch, in which `mail` takes the place of any actor in `without`."""
+    actors = _RELEASED if released else _ACTORS
     chance = random.Random(f"{seed} {first}")
     jobs = {
         n: "text" if n % _RUSH_EVERY < _RUSH else _pick(chance, actors)
         for n in range(first, first + size)
     }
     style = "after a rollback" if first == 1 else _pick(chance, _STYLES)  # even in a short run
-    return Batch(jobs, style)
+    return Batch({n: "mail" if actor in without else actor for n, actor in jobs.items()}, style)
 
 
 def meant_to_complete(*, released=False):
