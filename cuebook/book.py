@@ -302,7 +302,7 @@ class Cuebook:
                 take `args`.
             InvalidInput: `args` is not JSON.
         """
-        if self.broker.actors.get(getattr(actor, "actor_name", "")) is not actor:
+        if actor not in self.broker.actors.values():
             raise ConfigurationError(f"a schedule needs an actor of this book, not {actor!r}")
         timing = {"every": every, "cron": cron, "timezone": timezone, "run_now": run_now}
         self._schedules.store(schedule_of(name, actor.actor_name, actor.fn, args, timing))
@@ -349,6 +349,7 @@ class Cuebook:
 
         Raises:
             ConfigurationError: `isolation` is not a known level.
+            WrongState: On SQLite, another task of this event loop is inside a transaction.
         """
         check_isolation(isolation)
         database = self._database
@@ -390,10 +391,13 @@ class Cuebook:
             web_preflight: Refuses the boot of `cuebook serve` or `cuebook up` by raising.
 
         Raises:
-            ConfigurationError: The name cannot be used, or another package has it.
+            ConfigurationError: The name cannot be used, another package has it, or `migrations` is
+                not a folder.
         """
         if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name):
             raise ConfigurationError(f"{name!r} is not a package name: use a-z, 0-9 and _")
+        if migrations is not None and not Path(migrations).is_dir():
+            raise ConfigurationError(f"the migrations of {name!r} are not a folder: {migrations}")
         if self.packages.setdefault(name, package) is not package:
             raise ConfigurationError(f"the package {name!r} is already installed")
         if migrations is not None:

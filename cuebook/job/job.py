@@ -254,6 +254,8 @@ class Job:
         label("an effect's name", name, limit=MAX_KEY_LENGTH, error=InvalidInput)
         if not callable(call):
             raise InvalidInput("an effect's call must be a function of the reference")
+        if before is not None and not callable(before):
+            raise InvalidInput("an effect's `before` must be a function of a connection")
         if callable(if_unknown):
             policy, lookup = IfUnknown.LOOKUP, if_unknown
         else:

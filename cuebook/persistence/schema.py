@@ -95,7 +95,7 @@ class Schema:
         scripts = ScriptDirectory.from_config(self._config(table, connection))
         head = scripts.get_current_head() or ""
         if current is None or current in {script.revision for script in scripts.walk_revisions()}:
-            return current != head
+            return (current or "") != head
         if current.partition("_")[0] != head.partition("_")[0]:
             raise SchemaMismatch(
                 f"{table} is at {current}, which code written for {head} cannot use; upgrade it"

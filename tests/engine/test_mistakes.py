@@ -67,3 +67,31 @@ def test_dramatiqs_rate_limit_error_is_not_quoted_in_logs(sqlite_book, caplog):
         reaches(sqlite_book, limited.send(), "failed")
     assert "job failed" in caplog.text
     assert "example.com" not in caplog.text
+
+
+def test_a_schedule_wants_an_actor(sqlite_book):
+    with pytest.raises(ConfigurationError, match="an actor of this book, not None"):
+        sqlite_book.schedule("digest", None, every=5)
+
+
+def test_an_effects_before_must_be_a_function(sqlite_book):
+    @sqlite_book.actor(retry=Retry(attempts=1))
+    def pay():
+        current_job().effect("pay", str, before=5)
+
+    with sqlite_book.worker():
+        record = reaches(sqlite_book, pay.send(), "failed")
+    assert record.error.startswith("InvalidInput: an effect's `before`")
+    assert not record.effects
+
+
+def test_a_packages_migrations_must_be_a_folder_which_may_be_empty(sqlite_book, tmp_path):
+    folder = tmp_path / "revisions"
+    with pytest.raises(ConfigurationError, match="are not a folder"):
+        sqlite_book.add_package("notes", object(), migrations=folder)
+    folder.mkdir()
+    sqlite_book.add_package("notes", object(), migrations=folder)
+    sqlite_book.migrate()
+    actor = sqlite_book.actor(lambda: None)
+    with sqlite_book.worker():
+        reaches(sqlite_book, actor.send(), "completed")

@@ -105,6 +105,7 @@ class Fallout:
             `replayed`, `in_flight` if a job is working on it, or `not_eligible`.
 
         Raises:
+            InvalidInput: An argument was refused, or is only for an activation.
             NotFound: There is no such case that is open or dismissed.
             WrongState: The SIM or number cannot change, since a request may have arrived.
         """

@@ -45,6 +45,9 @@ class Store:
             sku: Up to 100 letters, digits and `. : - _`.
             quantity: A whole number from 0, or None for goods that never run out.
             session: A connection or ORM session, whose transaction the write joins.
+
+        Raises:
+            InvalidInput: The SKU or the quantity was refused.
         """
         if quantity is not None and (type(quantity) is not int or not 0 <= quantity < 10**15):
             raise InvalidInput("the quantity must be a whole number, from 0")
