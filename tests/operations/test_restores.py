@@ -737,6 +737,24 @@ def test_a_mark_that_is_lost_before_the_next_checkpoint_is_made_again(book, monk
     assert watch.restore.last_marked == 1
 
 
+@only("postgres")
+def test_a_waiting_call_that_memory_has_dropped_outlives_another_change_of_server(book):
+    message, ledger = Provider(book).hold.send(1), book.broker.ledger
+    watch = restores.RestoreWatch(ledger, "a survivor", [ledger.database.short_pool])
+    claim = Claim(1, 7, message.message_id, "", "", None, 0, 0, 0, "")
+    watch.memory.add([Write(Kind.MARK, claim, Call(7, 0, "pay", "r", IfUnknown.HOLD, 0))])
+    watch.last = watch.last._replace(server="the old primary")
+    with closing(Cuebook()) as other, other.transaction() as locker:
+        lock_jobs(locker, [1])
+        watch.check()
+    marked_at = watch.restore.at
+    watch.memory = call_memory.CallMemory()
+    watch.last = watch.last._replace(server="the next primary")
+    watch.check()
+    assert book.jobs.get(message.message_id).effects["pay"].state == "unknown"
+    assert watch.restore.at == marked_at
+
+
 def test_a_repeated_send_waits_for_the_synchronous_standby():
     waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
     with Cluster() as cluster, ThreadPoolExecutor(1) as sender:

@@ -10,7 +10,7 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from cuebook.model.errors import LedgerUnavailable
@@ -77,6 +77,7 @@ class RestoreWatch:
                 self._begin(seen.server)
                 if lacking or orphans:  # only now, since a checkpoint would show a loss of the mark
                     self.memory.revise(orphans, lacking, self._unwritten)
+                    self._unwritten = [call._replace(marked_by=None) for call in self._unwritten]
             elif time.monotonic() >= self._next_checkpoint:
                 self._add_checkpoint(last)
             self._read_mark(seen)
@@ -143,7 +144,7 @@ class RestoreWatch:
         """
         if marked := bool(lost_by):
             self._mark_unless_another_has(min(lost_by))
-        calls, lacking, orphans = self.memory.calls(), [], []
+        calls, lacking, orphans = self._calls(), [], []
         while batch := list(itertools.islice(calls, _BATCH)):
             if lost_by and not marked:
                 self._mark_unless_another_has(min(lost_by))
@@ -168,6 +169,14 @@ class RestoreWatch:
         if waited:
             self._say_how_many_wait()
         return lacking, orphans
+
+    def _calls(self) -> Iterator[Remembered]:
+        """Yield the remembered calls, and then any waiting ones that newer calls pushed out."""
+        waiting = {call.key: call for call in self._unwritten}
+        for call in self.memory.calls():
+            waiting.pop(call.key, None)
+            yield call
+        yield from waiting.values()
 
     def _database_time(self, monotonic: float) -> int:
         return math.ceil((monotonic + self._clock_offset) * 1000)
