@@ -12,10 +12,8 @@ import sqlalchemy as sa
 from cuebook import ClaimLost, Retry, WrongState, current_job
 from cuebook.persistence.connections import sqlite
 from cuebook.persistence.tables import jobs
-from tests.support.backends import only
+from tests.support.backends import ENDLESS, only
 from tests.support.waiting import eventually, outcomes, reaches, until
-
-ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
 
 
 def test_many_tasks_each_commit_exactly_once(book, notes):

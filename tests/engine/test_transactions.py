@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 from cuebook import Cuebook, Permanent, Retry, Snooze, WrongState, current_job
-from tests.support.backends import only
+from tests.support.backends import ENDLESS, only
 from tests.support.clock import SkippingClock
 from tests.support.waiting import eventually, outcomes, reaches
 
@@ -67,6 +67,31 @@ def test_a_transaction_past_its_deadline_is_rolled_back_and_unlocks(book, notes)
         wake.set()
         assert over.wait(30)
     assert (notes.all(), book.jobs.get(message.message_id).state) == ([], "failed")
+
+
+@only("sqlite")
+@pytest.mark.parametrize("stuck", ["waiting", "in a statement"])
+def test_a_deadline_frees_the_write_lock_although_a_result_is_half_read(book, notes, stuck):
+    wake, results = threading.Event(), []
+
+    @book.actor(retry=Retry(attempts=1))
+    def work():
+        with current_job().transaction() as connection:
+            for text in "abc":
+                notes.add(connection, text)
+            results.append(connection.execute(notes.table.select()))
+            results[0].fetchone()
+            current_job().end_within(0.1)
+            if stuck == "in a statement":
+                connection.exec_driver_sql(ENDLESS)
+            wake.wait(60)
+
+    with book.worker():
+        try:
+            assert outcomes(reaches(book, work.send(), "failed")) == ["timeout"]
+        finally:
+            wake.set()
+    assert notes.all() == []
 
 
 def test_on_change_sees_each_change_but_claim_and_completion(book, notes):

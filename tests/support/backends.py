@@ -1,5 +1,7 @@
 import pytest
 
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
+
 
 def only(*names):
     """Run a test on just these backends."""
