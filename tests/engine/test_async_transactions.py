@@ -172,6 +172,19 @@ def test_a_statement_that_begins_as_its_connection_is_severed_is_cut_off_too():
     assert not connection.in_transaction
 
 
+def test_an_open_cursor_that_keeps_the_lock_on_a_frameworks_connection_is_logged(caplog):
+    connection = sqlite3.connect(":memory:", isolation_level=None)
+    connection.execute("BEGIN")
+    rows = connection.execute("VALUES (1), (2), (3)")
+    sqlite.sever(connection)
+    assert connection.in_transaction
+    assert "open cursor keeps SQLite's write lock" in caplog.text
+    rows.close()
+    sqlite.sever(connection)
+    assert not connection.in_transaction
+    connection.close()
+
+
 @only("sqlite")
 def test_a_tasks_connection_is_of_the_kind_that_stays_open_while_it_is_severed(book):
     kinds = []
@@ -183,7 +196,7 @@ def test_a_tasks_connection_is_of_the_kind_that_stays_open_while_it_is_severed(b
 
     with book.worker():
         reaches(book, work.send(), "completed")
-    assert kinds == [sqlite._Connection]
+    assert kinds == [sqlite.SeverableConnection]
 
 
 @only("postgres")

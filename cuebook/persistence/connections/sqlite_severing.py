@@ -1,0 +1,98 @@
+"""Rolls back a SQLite connection from another thread, to free the write lock that it holds."""
+
+import logging
+import sqlite3
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
+
+from cuebook.observability.logs import log
+from cuebook.persistence.connections.repeating import repeating
+
+_INTERRUPT_PERIOD = 0.1
+_ROLLBACK_TRIES = 3  # since an interrupt may hit the rollback itself
+
+
+def _in_turn(method: Callable[..., Any]) -> Any:
+    def call(cursor: Any, *arguments: Any, **options: Any) -> Any:
+        with cursor.connection.in_use:
+            return method(cursor, *arguments, **options)
+
+    return call
+
+
+class _Cursor(sqlite3.Cursor):
+    """Is never closed by another thread while it is at work, which would crash the process."""
+
+    execute = _in_turn(sqlite3.Cursor.execute)
+    executemany = _in_turn(sqlite3.Cursor.executemany)
+    fetchone = _in_turn(sqlite3.Cursor.fetchone)
+    fetchmany = _in_turn(sqlite3.Cursor.fetchmany)
+    fetchall = _in_turn(sqlite3.Cursor.fetchall)
+    close = _in_turn(sqlite3.Cursor.close)
+    __next__ = _in_turn(sqlite3.Cursor.__next__)
+
+
+class SeverableConnection(sqlite3.Connection):
+    """Is never closed while another thread severs it, and lets that thread close its cursors."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self.kept_open, self.in_use = threading.Lock(), threading.RLock()
+        self._cursors = weakref.WeakSet[_Cursor]()
+        super().__init__(*arguments, **options)
+
+    def cursor(self, factory: Any = _Cursor) -> Any:
+        with self.in_use:
+            if isinstance(cursor := super().cursor(factory), _Cursor):
+                self._cursors.add(cursor)
+        return cursor
+
+    @contextmanager
+    def without_cursors(self) -> Iterator[None]:
+        """Close every cursor, and let none be opened during the block."""
+        with self.in_use:
+            for cursor in list(self._cursors):
+                cursor.close()
+            yield
+
+    def close(self) -> None:
+        with self.kept_open:
+            super().close()
+
+
+def sever(connection: Any) -> None:
+    """From another thread, roll back and let the connection write no more."""
+    if not isinstance(connection, sqlite3.Connection):  # a cancelled task sees to its own
+        return
+
+    def interrupt() -> None:
+        with suppress(sqlite3.Error):
+            connection.interrupt()
+
+    with getattr(connection, "kept_open", nullcontext()), suppress(sqlite3.Error):
+        connection.interrupt()
+        # SQLite forgets an interrupt that precedes its statement, so more follow.
+        with repeating("interrupt", _INTERRUPT_PERIOD, interrupt):
+            if _roll_back_for_good(connection):
+                return
+            # An interrupt stays in force for as long as any result is half read.
+            with getattr(connection, "without_cursors", nullcontext)():
+                if not any(_roll_back_for_good(connection) for _ in range(_ROLLBACK_TRIES)):
+                    log(logging.ERROR, "an abandoned job's open cursor keeps SQLite's write lock")
+
+
+def _roll_back_for_good(connection: sqlite3.Connection) -> bool:
+    """Roll back and forbid writes, and say False if an interrupt has just cut that short."""
+    if not connection.in_transaction:  # it waits for the lock, and so would we, with the GIL
+        return True
+    try:
+        # An authorizer would wait for the GIL with the connection's mutex, and so deadlock.
+        connection.execute("PRAGMA query_only = ON")
+        connection.rollback()
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_INTERRUPT:
+            raise
+        return False
+    return True
