@@ -714,14 +714,19 @@ def test_a_call_of_a_locked_job_is_written_back_later_and_is_no_new_loss(caplog,
     assert provider.calls == {1: 1, 2: 1}
 
 
-@only("postgres")
-def test_a_mark_that_is_lost_before_the_next_checkpoint_is_made_again(book, monkeypatch):
-    """All that the ledger lost is one call, and its job is locked."""
+def survivor_of_one_lost_call(book):
     message, ledger = Provider(book).hold.send(1), book.broker.ledger
     watch = restores.RestoreWatch(ledger, "a survivor", [ledger.database.short_pool])
     claim = Claim(1, 7, message.message_id, "", "", None, 0, 0, 0, "")
     watch.memory.add([Write(Kind.MARK, claim, Call(7, 0, "pay", "r", IfUnknown.HOLD, 0))])
     watch.last = watch.last._replace(server="the old primary")
+    return watch
+
+
+@only("postgres")
+def test_a_mark_that_is_lost_before_the_next_checkpoint_is_made_again(book, monkeypatch):
+    """All that the ledger lost is one call, and its job is locked."""
+    watch, ledger = survivor_of_one_lost_call(book), book.broker.ledger
 
     def fail_over_again(connection, *_):
         raise LedgerUnavailable("the server has changed again")
@@ -739,11 +744,7 @@ def test_a_mark_that_is_lost_before_the_next_checkpoint_is_made_again(book, monk
 
 @only("postgres")
 def test_a_waiting_call_that_memory_has_dropped_outlives_another_change_of_server(book):
-    message, ledger = Provider(book).hold.send(1), book.broker.ledger
-    watch = restores.RestoreWatch(ledger, "a survivor", [ledger.database.short_pool])
-    claim = Claim(1, 7, message.message_id, "", "", None, 0, 0, 0, "")
-    watch.memory.add([Write(Kind.MARK, claim, Call(7, 0, "pay", "r", IfUnknown.HOLD, 0))])
-    watch.last = watch.last._replace(server="the old primary")
+    watch = survivor_of_one_lost_call(book)
     with closing(Cuebook()) as other, other.transaction() as locker:
         lock_jobs(locker, [1])
         watch.check()
@@ -751,7 +752,8 @@ def test_a_waiting_call_that_memory_has_dropped_outlives_another_change_of_serve
     watch.memory = call_memory.CallMemory()
     watch.last = watch.last._replace(server="the next primary")
     watch.check()
-    assert book.jobs.get(message.message_id).effects["pay"].state == "unknown"
+    (record,) = book.jobs.list()
+    assert book.jobs.get(record.id).effects["pay"].state == "unknown"
     assert watch.restore.at == marked_at
 
 
