@@ -743,18 +743,18 @@ def test_a_mark_that_is_lost_before_the_next_checkpoint_is_made_again(book, monk
 
 
 @only("postgres")
-def test_a_waiting_call_that_memory_has_dropped_outlives_another_change_of_server(book):
+def test_a_waiting_call_that_memory_has_dropped_outlives_another_change_of_server(book, caplog):
     watch = survivor_of_one_lost_call(book)
     with closing(Cuebook()) as other, other.transaction() as locker:
         lock_jobs(locker, [1])
         watch.check()
-    marked_at = watch.restore.at
+    caplog.clear()
     watch.memory = call_memory.CallMemory()
     watch.last = watch.last._replace(server="the next primary")
     watch.check()
     (record,) = book.jobs.list()
     assert book.jobs.get(record.id).effects["pay"].state == "unknown"
-    assert watch.restore.at == marked_at
+    assert "went back in time" not in caplog.text
 
 
 def test_a_repeated_send_waits_for_the_synchronous_standby():
