@@ -1,9 +1,7 @@
 """What `job.atransaction` adds to the tests of `job.transaction`, which also run on the loop."""
 
 import asyncio
-import sqlite3
 import threading
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -145,44 +143,6 @@ def test_a_deadline_rolls_it_back_and_frees_its_locks(book, notes, stuck):
         finally:
             wake.set()
     assert notes.all() == ["first 2 3"]
-
-
-def test_a_statement_that_begins_as_its_connection_is_severed_is_cut_off_too():
-    class Late(sqlite3.Connection):
-        def interrupt(self):
-            super().interrupt()
-            if statement.ident is None:
-                statement.start()
-                assert began.wait(30)
-
-    def run():
-        with suppress(sqlite3.OperationalError):
-            connection.execute(f"{ENDLESS} WHERE begin_once()").fetchall()
-
-    began, statement = threading.Event(), threading.Thread(target=run, daemon=True)
-    connection = Late(":memory:", isolation_level=None, check_same_thread=False)
-    connection.create_function("begin_once", 0, lambda: began.set() or 1, deterministic=True)
-    connection.execute("BEGIN")
-    severing = threading.Thread(target=sqlite.sever, args=[connection], daemon=True)
-    severing.start()
-    severing.join(10)
-    was_stuck = severing.is_alive()
-    sqlite3.Connection.interrupt(connection)
-    assert not was_stuck
-    assert not connection.in_transaction
-
-
-def test_an_open_cursor_that_keeps_the_lock_on_a_frameworks_connection_is_logged(caplog):
-    connection = sqlite3.connect(":memory:", isolation_level=None)
-    connection.execute("BEGIN")
-    rows = connection.execute("VALUES (1), (2), (3)")
-    sqlite.sever(connection)
-    assert connection.in_transaction
-    assert "open cursor keeps SQLite's write lock" in caplog.text
-    rows.close()
-    sqlite.sever(connection)
-    assert not connection.in_transaction
-    connection.close()
 
 
 @only("sqlite")

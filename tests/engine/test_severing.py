@@ -5,16 +5,66 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
-from cuebook.persistence.connections.sqlite import _CONNECT, sever
+from cuebook.persistence.connections.sqlite import _CONNECT, SeverableConnection, sever
+
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
+
+
+def connect(path=":memory:", **options):
+    return closing(sqlite3.connect(path, check_same_thread=False, **_CONNECT | options))
 
 
 def test_severing_a_connection_that_is_in_use_neither_freezes_nor_crashes_the_process():
     """It has a process of its own, since a deadlock on the GIL would stop pytest's timeout too."""
     subprocess.run([sys.executable, "-P", __file__], check=True, timeout=60)
+
+
+def test_a_half_read_result_of_the_drivers_shortcut_does_not_keep_the_lock():
+    with connect() as connection:
+        connection.execute("BEGIN")
+        rows = connection.execute("VALUES (1), (2), (3)")
+        sever(connection)
+        assert not connection.in_transaction
+        with pytest.raises(sqlite3.ProgrammingError, match="closed cursor"):
+            rows.fetchall()
+
+
+def test_severing_does_not_wait_for_a_connection_that_waits_for_the_lock(tmp_path):
+    with connect(tmp_path / "db") as holder, connect(tmp_path / "db", timeout=60) as waiter:
+        holder.execute("BEGIN IMMEDIATE")
+
+        def begin():
+            with suppress(sqlite3.OperationalError):
+                waiter.execute("BEGIN IMMEDIATE")
+
+        began = threading.Event()
+        waiter.set_trace_callback(lambda statement: began.set())
+        (waiting := threading.Thread(target=begin)).start()
+        assert began.wait(30)
+        (severing := threading.Thread(target=sever, args=(waiter,))).start()
+        severing.join(30)
+        was_stuck = severing.is_alive()
+        holder.rollback()
+        waiting.join()
+        severing.join()
+        assert not was_stuck
+
+
+def test_an_open_cursor_that_keeps_the_lock_on_a_frameworks_connection_is_logged(caplog):
+    connection = sqlite3.connect(":memory:", isolation_level=None)
+    connection.execute("BEGIN")
+    rows = connection.execute("VALUES (1), (2), (3)")
+    sever(connection)
+    assert connection.in_transaction
+    assert "open cursor keeps SQLite's write lock" in caplog.text
+    rows.close()
+    sever(connection)
+    assert not connection.in_transaction
+    connection.close()
 
 
 def sever_while_in_use(connection):
@@ -37,7 +87,35 @@ def sever_while_closing(connection):
     thread.join()
 
 
+class Late(SeverableConnection):
+    """Begins an endless statement just after its first interrupt, which SQLite then forgets."""
+
+    has_begun = False
+
+    def interrupt(self):
+        super().interrupt()
+        if not self.has_begun:
+            self.has_begun, began = True, threading.Event()
+            self.create_function("begin_once", 0, lambda: began.set() or 1, deterministic=True)
+            threading.Thread(target=self.run, daemon=True).start()
+            assert began.wait(30)
+            time.sleep(0.02)  # for the function to return, after which SQLite needs no GIL
+
+    def run(self):
+        with suppress(sqlite3.OperationalError):
+            self.execute(f"{ENDLESS} WHERE begin_once()")
+
+
+def sever_as_a_statement_begins(connection):
+    connection.execute("BEGIN")
+    sever(connection)
+    assert connection.has_begun
+    assert not connection.in_transaction
+
+
 if __name__ == "__main__":
+    with connect(factory=Late) as raw:
+        sever_as_a_statement_begins(raw)
     for race in [sever_while_in_use] * 200 + [sever_while_closing] * 2000:
-        with closing(sqlite3.connect(":memory:", check_same_thread=False, **_CONNECT)) as raw:
+        with connect() as raw:
             race(raw)

@@ -4,8 +4,8 @@ import logging
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from cuebook.observability.logs import log
@@ -26,7 +26,15 @@ def _in_turn(method: Callable[..., Any]) -> Any:
 class _Cursor(sqlite3.Cursor):
     """Is never closed by another thread while it is at work, which would crash the process."""
 
-    execute = _in_turn(sqlite3.Cursor.execute)
+    @_in_turn
+    def execute(self, *arguments: Any) -> Any:
+        connection: Any = self.connection
+        connection.runs_outside_transaction = not connection.in_transaction
+        try:
+            return super().execute(*arguments)
+        finally:
+            connection.runs_outside_transaction = False
+
     executemany = _in_turn(sqlite3.Cursor.executemany)
     fetchone = _in_turn(sqlite3.Cursor.fetchone)
     fetchmany = _in_turn(sqlite3.Cursor.fetchmany)
@@ -37,6 +45,8 @@ class _Cursor(sqlite3.Cursor):
 
 class SeverableConnection(sqlite3.Connection):
     """Is never closed while another thread severs it, and lets that thread close its cursors."""
+
+    runs_outside_transaction = False  # a statement, such as a BEGIN that waits for the lock
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self.kept_open, self.in_use = threading.Lock(), threading.RLock()
@@ -49,13 +59,16 @@ class SeverableConnection(sqlite3.Connection):
                 self._cursors.add(cursor)
         return cursor
 
-    @contextmanager
-    def without_cursors(self) -> Iterator[None]:
-        """Close every cursor, and let none be opened during the block."""
-        with self.in_use:
-            for cursor in list(self._cursors):
-                cursor.close()
-            yield
+    def execute(self, *arguments: Any) -> Any:
+        return self.cursor().execute(*arguments)  # the driver's own passes over `cursor`
+
+    def executemany(self, *arguments: Any) -> Any:
+        return self.cursor().executemany(*arguments)
+
+    def close_cursors(self) -> None:
+        """Close every cursor. The caller holds `in_use`, so that no other is opened."""
+        for cursor in list(self._cursors):
+            cursor.close()
 
     def close(self) -> None:
         with self.kept_open:
@@ -73,19 +86,24 @@ def sever(connection: Any) -> None:
 
     with getattr(connection, "kept_open", nullcontext()), suppress(sqlite3.Error):
         connection.interrupt()
-        # SQLite forgets an interrupt that precedes its statement, so more follow.
-        with repeating("interrupt", _INTERRUPT_PERIOD, interrupt):
+        if getattr(connection, "runs_outside_transaction", False):
+            return
+        # SQLite forgets an interrupt that precedes its statement, so more follow. They need the
+        # GIL, with which even `in_transaction` waits for a statement on a new SQLite.
+        in_use = getattr(connection, "in_use", nullcontext())
+        with repeating("interrupt", _INTERRUPT_PERIOD, interrupt), in_use:
             if _roll_back_for_good(connection):
                 return
             # An interrupt stays in force for as long as any result is half read.
-            with getattr(connection, "without_cursors", nullcontext)():
-                if not any(_roll_back_for_good(connection) for _ in range(_ROLLBACK_TRIES)):
-                    log(logging.ERROR, "an abandoned job's open cursor keeps SQLite's write lock")
+            if isinstance(connection, SeverableConnection):
+                connection.close_cursors()
+            if not any(_roll_back_for_good(connection) for _ in range(_ROLLBACK_TRIES)):
+                log(logging.ERROR, "an abandoned job's open cursor keeps SQLite's write lock")
 
 
 def _roll_back_for_good(connection: sqlite3.Connection) -> bool:
     """Roll back and forbid writes, and say False if an interrupt has just cut that short."""
-    if not connection.in_transaction:  # it waits for the lock, and so would we, with the GIL
+    if not connection.in_transaction:  # it may be waiting for the lock, and so would we
         return True
     try:
         # An authorizer would wait for the GIL with the connection's mutex, and so deadlock.
