@@ -21,6 +21,7 @@ from tests.support.waiting import eventually
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
     monkeypatch.setattr(expansion, "CHUNK", 4)
+    monkeypatch.setattr("cuebook.actors.notifications.delivery.jobs._AT_ONCE", 3)
 
 
 def job_of(host, stored):
@@ -60,16 +61,16 @@ def test_a_future_batch_waits_and_its_time_cannot_change_by_accident(book):
 
 @only("postgres")
 def test_expansion_goes_on_after_a_failure_and_beside_another_run(book, monkeypatch):
-    host, add, chunks = Host(book), DeliveryJobs.add, []
+    host, send, chunks = Host(book), DeliveryJobs.send, []
     stored = host.batch(people(30))
 
-    def fail_in_the_third(jobs, rows):
-        add(jobs, rows)
-        chunks.append(rows)
+    def fail_in_the_third(jobs, channel, ids, options):
+        send(jobs, channel, ids, options)
+        chunks.append(ids)
         if len(chunks) == 3:
             raise OSError("disk")
 
-    monkeypatch.setattr(DeliveryJobs, "add", fail_in_the_third)
+    monkeypatch.setattr(DeliveryJobs, "send", fail_in_the_third)
     with pytest.raises(OSError, match="disk"):
         host.notifications.batches.run(stored.batch_id)
     assert (len(host.deliveries(stored)), host.unfinished()) == (8, 8)

@@ -1,6 +1,7 @@
 """Does long work on a batch, a chunk to a transaction, so that it can stop anywhere and go on."""
 
 import time
+from collections import defaultdict
 
 import sqlalchemy as sa
 
@@ -29,16 +30,15 @@ def expand(book: Cuebook, jobs: DeliveryJobs, batch_id: str) -> None:
             batch = batch_store.find(connection, batch_id, lock=True)
             if not batch_store.start(connection, batch_id):
                 return None
-            taken, added = (_next_accounts if batch.everyone else _next_listed)(connection, batch)
-            jobs.start(added)
+            taken = (_next_accounts if batch.everyone else _next_listed)(connection, jobs, batch)
             _update(connection, batch, expanded=batch.expanded + taken)
             if taken < CHUNK:
                 return batch_store.complete(connection, batch_id)
         _rest(book)
 
 
-def _next_listed(connection: sa.Connection, batch: Row) -> tuple[int, list[Row]]:
-    """Move the next chunk of listed recipients into deliveries.
+def _next_listed(connection: sa.Connection, jobs: DeliveryJobs, batch: Row) -> int:
+    """Move the next chunk of listed recipients into deliveries with jobs, and count them.
 
     The rows move inside the database, so their variables never come into memory.
     """
@@ -50,15 +50,19 @@ def _next_listed(connection: sa.Connection, batch: Row) -> tuple[int, list[Row]]
     source = sa.select(*copied, urgent.label("urgent"), status.label("status")).where(*chunk)
     source = source.order_by(listed.c.position)
     if len(batch_store.newest(connection, 2, notification_id=batch.notification_id)) > 1:
-        add = store.adding(connection, source)
+        jobs.start(connection.execute(store.adding(connection, source)).all())
     else:  # only another batch can have made a delivery for one of these, and looking is slow
         names = list(source.selected_columns.keys())
-        add = deliveries.insert().from_select(names, source).returning(*store.FOR_JOB)
-    added = list(connection.execute(add).all())
-    return connection.execute(listed.delete().where(*chunk)).rowcount, added
+        add = deliveries.insert().from_select(names, source)
+        by_channel = defaultdict[str, list[str]](list)
+        for channel, id in connection.execute(add.returning(*deliveries.c["channel", "id"])).all():
+            by_channel[channel].append(id)
+        for channel, ids in by_channel.items():
+            jobs.send(channel, ids, jobs.options(batch.notification_id, batch.id, batch.urgent))
+    return connection.execute(listed.delete().where(*chunk)).rowcount
 
 
-def _next_accounts(connection: sa.Connection, batch: Row) -> tuple[int, list[Row]]:
+def _next_accounts(connection: sa.Connection, jobs: DeliveryJobs, batch: Row) -> int:
     ids = directory.reachable(connection, batch.everyone["channel"], batch.last_account, CHUNK)
     if ids:
         _update(connection, batch, last_account=ids[-1])
@@ -67,7 +71,8 @@ def _next_accounts(connection: sa.Connection, batch: Row) -> tuple[int, list[Row
         for id, new in zip(ids, store.new_ids(len(ids)), strict=True)
     ]
     shared = {"notification_id": batch.notification_id, "batch_id": batch.id}
-    return len(ids), store.add_deliveries(connection, rows, urgent=batch.urgent, **shared)
+    jobs.start(store.add_deliveries(connection, rows, urgent=batch.urgent, **shared))
+    return len(ids)
 
 
 def _update(connection: sa.Connection, batch: Row, **values: object) -> None:
