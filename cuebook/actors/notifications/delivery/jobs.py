@@ -1,8 +1,7 @@
 """Sends the job of each delivery. It carries the delivery's ID alone, which is also its key."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
 from operator import itemgetter
 from types import MappingProxyType
 from typing import Any
@@ -28,7 +27,6 @@ RECEIPT = 0  # a transactional message that is in no batch: no campaign, however
 TRANSACTIONAL_BATCH = 3
 
 _ALIKE = "channel", "notification_id", "batch_id", "urgent"  # these decide a job's options
-_AT_ONCE = 250  # jobs in a send: more would live long enough to set off full garbage collections
 _RENDERING = 60  # seconds that a job has, beyond the wait for a patient provider
 
 n = notifications.c
@@ -76,12 +74,10 @@ class DeliveryJobs:
         like = actor.message_with_options(**options)
         call, made_at = (like.queue_name, like.actor_name), like.message_timestamp
         job_ids = store.new_ids(len(ids), like.message_id[:3])  # those digits count seconds
-        messages: Iterator[Message[Any]] = (
+        actor.send_many(
             Message(*call, (id,), like.kwargs, {**like.options, "key": id}, job_id, made_at)
             for id, job_id in zip(ids, job_ids, strict=True)
         )
-        for _ in range(0, len(ids), _AT_ONCE):
-            actor.send_many(islice(messages, _AT_ONCE))
 
     def options(self, notification_id: str, batch_id: str | None, urgent: bool) -> dict[str, Any]:
         """Return the options of a delivery's job: its priority, its time, and who may run it."""

@@ -16,6 +16,7 @@ from cuebook.actors.notifications.values import Category, Status
 
 CHUNK = 2500
 
+_AT_ONCE = 250  # jobs in a send: more would live long enough to set off full garbage collections
 _WITHOUT_OPT_OUTS = Category(transactional=True)
 _SQLITE_REST = 0.05  # it has one writer, and others only poll for their turn
 
@@ -57,8 +58,10 @@ def _next_listed(connection: sa.Connection, jobs: DeliveryJobs, batch: Row) -> i
         by_channel = defaultdict[str, list[str]](list)
         for channel, id in connection.execute(add.returning(*deliveries.c["channel", "id"])).all():
             by_channel[channel].append(id)
+        options = jobs.options(batch.notification_id, batch.id, batch.urgent)
         for channel, ids in by_channel.items():
-            jobs.send(channel, ids, jobs.options(batch.notification_id, batch.id, batch.urgent))
+            for start in range(0, len(ids), _AT_ONCE):
+                jobs.send(channel, ids[start : start + _AT_ONCE], options)
     return connection.execute(listed.delete().where(*chunk)).rowcount
 
 
