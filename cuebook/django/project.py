@@ -13,6 +13,7 @@ from cuebook.django.middleware import DjangoConnections
 from cuebook.django.settings import database_url, imported, setting
 from cuebook.django.transactions import DjangoTransactions
 from cuebook.model.errors import ConfigurationError
+from cuebook.persistence.connections.sqlite_severing import SeverableConnection
 
 _REPLACED = "django_dramatiq.middleware.DbConnectionsMiddleware"
 
@@ -20,6 +21,8 @@ _REPLACED = "django_dramatiq.middleware.DbConnectionsMiddleware"
 def _build() -> tuple[Cuebook, DjangoTransactions]:
     if (alias := setting("DATABASE")) not in connections:
         raise ConfigurationError(f"CUEBOOK['DATABASE'] is {alias!r}, which is not in DATABASES")
+    if connections[alias].vendor == "sqlite":  # so that a deadline can roll a job's writes back
+        connections[alias].settings_dict["OPTIONS"].setdefault("factory", SeverableConnection)
     earlier = dramatiq.broker.global_broker
     built = Cuebook(
         database_url(connections[alias]),

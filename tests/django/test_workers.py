@@ -115,6 +115,17 @@ def test_a_deadline_rolls_back_the_orms_write_and_frees_its_locks(shop):
 
 
 @only("sqlite")
+def test_a_deadline_frees_sqlite_from_a_statement_and_a_half_read_result(project):
+    project.environment["SKIP_WAITS"] = "1"
+    project.manage("migrate")
+    project.background("cuebook", "worker")
+    failed = reaches(project.book, project.send("stuck_in_a_statement"), "failed", 60)
+    assert outcomes(failed) == ["timeout"]
+    assert project.items() == []
+    assert "keeps SQLite's write lock" not in project.log()
+
+
+@only("sqlite")
 def test_a_django_dramatiq_project_moves_by_its_settings(project):
     """Its own app, middleware, discovery and command all stay."""
     middleware = ["dramatiq.middleware.Retries", "dramatiq.middleware.TimeLimit"]

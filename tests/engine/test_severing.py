@@ -54,7 +54,7 @@ def test_severing_does_not_wait_for_a_connection_that_waits_for_the_lock(tmp_pat
         assert not was_stuck
 
 
-def test_an_open_cursor_that_keeps_the_lock_on_a_frameworks_connection_is_logged(caplog):
+def test_an_open_cursor_that_keeps_the_lock_on_a_plain_connection_is_logged(caplog):
     connection = sqlite3.connect(":memory:", isolation_level=None)
     connection.execute("BEGIN")
     rows = connection.execute("VALUES (1), (2), (3)")

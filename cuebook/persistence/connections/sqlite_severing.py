@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from functools import cache
 from typing import Any
 
 from cuebook.observability.logs import log
@@ -43,6 +44,14 @@ class _Cursor(sqlite3.Cursor):
     __next__ = _in_turn(sqlite3.Cursor.__next__)
 
 
+@cache
+def _guarded(factory: Any) -> Any:
+    """Return a class of cursors, such as Django's, with `_Cursor` between it and the driver's."""
+    if factory is sqlite3.Cursor:
+        return _Cursor
+    return type(factory.__name__, (factory, _Cursor), {}) if isinstance(factory, type) else factory
+
+
 class SeverableConnection(sqlite3.Connection):
     """Is never closed while another thread severs it, and lets that thread close its cursors."""
 
@@ -53,9 +62,9 @@ class SeverableConnection(sqlite3.Connection):
         self._cursors = weakref.WeakSet[_Cursor]()
         super().__init__(*arguments, **options)
 
-    def cursor(self, factory: Any = _Cursor) -> Any:
+    def cursor(self, factory: Any = sqlite3.Cursor) -> Any:
         with self.in_use:
-            if isinstance(cursor := super().cursor(factory), _Cursor):
+            if isinstance(cursor := super().cursor(_guarded(factory)), _Cursor):
                 self._cursors.add(cursor)
         return cursor
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from asgiref.sync import sync_to_async
-from django.db import transaction
+from django.db import connection, transaction
 from shop.models import Order
 from shop.tasks import task  # Django's own, or else its backport's
 
@@ -18,6 +18,7 @@ book.lane("once", concurrency=4, retry=Retry(attempts=1))
 if os.environ.get("ISOLATED"):
     book.lane("apart", concurrency=2, isolated=True, retry=Retry(attempts=1))
 if os.environ.get("SKIP_WAITS"):
+    from tests.support.backends import ENDLESS
     from tests.support.clock import SkippingClock
     from tests.support.recovery import recover_quickly
 
@@ -115,6 +116,20 @@ def stuck():
         write("stuck")
         clock.skip(100)
         threading.Event().wait()
+
+
+@book.actor(queue_name="once", deadline=100)
+def stuck_in_a_statement():
+    """Has a result half read, and is inside one of Django's SQL functions most of the time."""
+    with current_job().transaction(complete=True), connection.cursor() as cursor:
+        for item in "ab":
+            write(item)
+        next(rows := Order.objects.iterator(chunk_size=1))
+        connection.connection.create_function(
+            "late", 0, lambda: clock.skip(100) or 1, deterministic=True
+        )
+        cursor.execute(f"{ENDLESS} WHERE late() AND md5(CAST(i AS text)) <> ''")
+        rows.close()
 
 
 @book.actor(queue_name="once", on_change=lambda connection, record: Order.objects.count())
