@@ -9,6 +9,7 @@ from cuebook.actors.notifications import (
     DeliveryReport,
     InvalidRecipients,
     Recipient,
+    tables,
 )
 from cuebook.actors.notifications.delivery.jobs import DeliveryJobs
 from cuebook.actors.notifications.orchestration import expansion
@@ -198,3 +199,24 @@ def test_the_host_can_replace_the_three_jobs(book):
     host.orchestrate()
     assert set(calls) == {(stored.batch_id,), (30, 7), (event,)}
     assert (host.notifications.callbacks.get(event), host.deliveries(stored)) == (report, [])
+
+
+@only("sqlite", "postgres")
+def test_variables_are_stored_as_they_were_given(book):
+    host = Host(book)
+    values = [
+        'سارة "S" \\ 🎉',
+        "two\nlines\u2028",
+        -(2**63 - 1),
+        10**30,
+        0.1,
+        None,
+        [1, {"a": "é"}],
+    ]
+    given = [Recipient(f"p{n}@example.com", variables={"name": v}) for n, v in enumerate(values)]
+    host.batch(given, key="k")
+    host.orchestrate()
+    with book.engine.connect() as connection:
+        rows = connection.execute(tables.deliveries.select().order_by("recipient"))
+        assert [row.variables["name"] for row in rows] == values
+    assert host.notify(*given, key="k").added == 0

@@ -7,6 +7,8 @@ from datetime import datetime, timedelta
 from inspect import iscoroutinefunction
 from typing import Any
 
+import orjson
+
 from cuebook import ConfigurationError, InvalidInput
 
 MAX_NAME = 200
@@ -93,16 +95,15 @@ def moment(what: str, value: object) -> datetime:
     return value
 
 
-def variables(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the values as a worker will read them back."""
+def variables(values: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """Return the values as a worker will read them back, and as JSON."""
     if _are_plain(values):
-        return dict(values)
+        return values, orjson.dumps(values).decode()
     try:
-        encoded = json.dumps(dict(values), allow_nan=False, ensure_ascii=False)
+        encoded = json.dumps(values, allow_nan=False, ensure_ascii=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidInput(f"the variables are not JSON: {error}") from None
-    decoded: dict[str, Any] = json.loads(text("the variables' JSON", encoded, MAX_VARIABLES))
-    return decoded
+    return json.loads(text("the variables' JSON", encoded, MAX_VARIABLES)), encoded
 
 
 def _are_plain(values: Mapping[str, Any]) -> bool:

@@ -33,8 +33,8 @@ class Entry:
     """Holds one person's variables, and the positions at which the list names them."""
 
     variables: dict[str, Any] = field(repr=False)
-    locale: str | None = None
-    positions: list[int] = field(default_factory=list)
+    locale: str | None
+    positions: list[int]
 
 
 @dataclass(repr=False)
@@ -146,15 +146,16 @@ def _check(
             by_locale = templates[channel]
             if (shape := (channel, *values)) not in columns:
                 columns[shape] = _Columns(list(values), by_locale)
-            new = columns[shape].read(recipient, identity)
-            text = _try_out(channel, by_locale, new, link)
+            used, locale = columns[shape].read(recipient, identity)
+            variables, as_json = checks.variables(used)
+            text = _try_out(channel, by_locale, variables, locale, link)
         except OverLimit:
             raise  # the text is at fault, and every other row would take as long
         except InvalidInput as error:
             audience.problems[position] = str(error)
             continue
         sms = text if channel == "sms" else None
-        yield position, channel, identity, json.dumps(new.variables), new.locale, sms
+        yield position, channel, identity, as_json, locale, sms
     given = set(map(str, names))
     for template in (each for by_locale in templates.values() for each in by_locale.values()):
         template.check_names(given)
@@ -174,8 +175,8 @@ class _Columns:
         if len(templates) > 1 and self._locale:
             self._used["locale"] = self._locale
 
-    def read(self, recipient: Recipient, identity: str) -> Entry:
-        """Return the values to store for a recipient, or raise `InvalidInput`."""
+    def read(self, recipient: Recipient, identity: str) -> tuple[dict[str, Any], str | None]:
+        """Return the values and the locale to store for a recipient, or raise `InvalidInput`."""
         values = dict(recipient.variables)
         for name in self._addresses:
             # In its one spelling, the address does not look changed after a spreadsheet has had it.
@@ -185,7 +186,7 @@ class _Columns:
         if not (isinstance(locale, str) and locale.isprintable() and len(locale) < 100):
             locale = None
         if not self._is_ours:
-            return Entry(checks.variables(values), locale or None)
+            return values, locale or None
         used = {}
         for own, name in self._used.items():
             if isinstance(value := values[name], Damaged):
@@ -194,17 +195,21 @@ class _Columns:
                 used[own] = locales.as_tag(locale)
             elif value or name != self._locale:
                 used[own] = value
-        return Entry(checks.variables(used), locale or None)
+        return used, locale or None
 
 
 def _try_out(
-    channel: str, templates: Mapping[str, Template], entry: Entry, link: str | None
+    channel: str,
+    templates: Mapping[str, Template],
+    variables: dict[str, Any],
+    own: str | None,
+    link: str | None,
 ) -> str:
-    """Render a recipient's message in every locale, and return the body that they will get."""
+    """Render a recipient's message in every locale, and return the body for their `own`."""
     bodies = {}
     for locale, template in templates.items():
-        check_content(channel, content := template.render(entry.variables, DEFAULT_LOCALE, link))
+        check_content(channel, content := template.render(variables, DEFAULT_LOCALE, link))
         bodies[locale] = content.body
     if len(bodies) > 1:
-        return nearest(bodies, entry.locale or DEFAULT_LOCALE)
+        return nearest(bodies, own or DEFAULT_LOCALE)
     return "".join(bodies.values())
