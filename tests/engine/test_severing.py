@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
@@ -31,6 +32,33 @@ def test_a_half_read_result_of_the_drivers_shortcut_does_not_keep_the_lock():
         assert not connection.in_transaction
         with pytest.raises(sqlite3.ProgrammingError, match="closed cursor"):
             rows.fetchall()
+
+
+@pytest.mark.parametrize("has_half_read_result", [False, True])
+def test_severing_does_not_wait_for_the_rows_of_a_stalled_import(has_half_read_result):
+    stalled, resumed = threading.Event(), threading.Event()
+
+    def feed():
+        yield ["before"]
+        stalled.set()
+        resumed.wait()
+        yield ["after"]
+
+    with connect() as connection, ThreadPoolExecutor() as pool:
+        connection.execute("CREATE TABLE notes (text)")
+        connection.execute("BEGIN")
+        rows = connection.execute("VALUES (1), (2), (3)")
+        if not has_half_read_result:
+            rows.close()
+        importing = pool.submit(connection.executemany, "INSERT INTO notes VALUES (?)", feed())
+        try:
+            assert stalled.wait(30)
+            pool.submit(sever, connection).result(10)
+            assert not connection.in_transaction
+        finally:
+            resumed.set()
+        assert "readonly" in str(importing.exception(30))
+        assert connection.execute("SELECT * FROM notes").fetchall() == []
 
 
 def test_severing_does_not_wait_for_a_connection_that_waits_for_the_lock(tmp_path):

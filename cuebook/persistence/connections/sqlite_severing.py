@@ -4,9 +4,10 @@ import logging
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
 from functools import cache
+from itertools import repeat
 from typing import Any
 
 from cuebook.observability.logs import log
@@ -27,6 +28,8 @@ def _in_turn(method: Callable[..., Any]) -> Any:
 class _Cursor(sqlite3.Cursor):
     """Is never closed by another thread while it is at work, which would crash the process."""
 
+    awaits_a_row = False  # from the iterable given to `executemany`, so it cannot be closed
+
     @_in_turn
     def execute(self, *arguments: Any) -> Any:
         connection: Any = self.connection
@@ -36,7 +39,21 @@ class _Cursor(sqlite3.Cursor):
         finally:
             connection.runs_outside_transaction = False
 
-    executemany = _in_turn(sqlite3.Cursor.executemany)
+    @_in_turn
+    def executemany(self, statement: str, rows: Iterable[Any], /) -> Any:
+        return super().executemany(statement, map(self._await_row, repeat(iter(rows))))
+
+    def _await_row(self, rows: Iterator[Any]) -> Any:
+        """Return the next row without holding the connection, since its source may stall."""
+        connection: Any = self.connection
+        self.awaits_a_row = True
+        connection.in_use.release()
+        try:
+            return next(rows)
+        finally:
+            connection.in_use.acquire()
+            self.awaits_a_row = False
+
     fetchone = _in_turn(sqlite3.Cursor.fetchone)
     fetchmany = _in_turn(sqlite3.Cursor.fetchmany)
     fetchall = _in_turn(sqlite3.Cursor.fetchall)
@@ -75,9 +92,10 @@ class SeverableConnection(sqlite3.Connection):
         return self.cursor().executemany(*arguments)
 
     def close_cursors(self) -> None:
-        """Close every cursor. The caller holds `in_use`, so that no other is opened."""
+        """Close the cursors. The caller holds `in_use`, so that no other is opened."""
         for cursor in list(self._cursors):
-            cursor.close()
+            if not cursor.awaits_a_row:
+                cursor.close()
 
     def close(self) -> None:
         with self.kept_open:
