@@ -192,9 +192,10 @@ def _cannot_be_known(call, story, evidence):
         return all(died(each.pid, at) or (each.attempt, each.pid) in stopped for each in done)
     if [each.answer for each in story.heard("call")][-1:] == ["silent"]:
         return True
-    for setback in story.setbacks:  # but nobody remembers a call that was turned away
+    for setback in story.setbacks:  # but a refusal is not written back, and nor is its call
         for undone in setback.undone.calls:
-            if undone.fence == call.fence and undone.fate in ("not_sent", "rejected"):
+            is_same = (undone.fence, undone.written_back) == (call.fence, call.written_back)
+            if is_same and undone.fate in ("not_sent", "rejected"):
                 return True
     return any(
         (died(claim.pid, claim.at) and is_lost(claim)) or was_stopped(claim)

@@ -165,6 +165,13 @@ def test_what_a_lagging_replica_excuses(story):
         (set_back(REFUSED), "held job"),
         (
             set_back(
+                replace(REFUSED, calls=[Call(1, "unknown", written_back=True)]),
+                calls=[Call(1, "not_sent")],
+            ),
+            "held job",
+        ),
+        (
+            set_back(
                 replace(PAID, writes=[], events=[CALL, START._replace(verb="return")]),
                 writes=PAID.writes,
             ),

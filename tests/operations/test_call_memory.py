@@ -50,6 +50,13 @@ def test_calls_that_were_refused_are_forgotten_and_push_out_no_other(memory, mon
     assert numbers_in(memory) == [1]
 
 
+def test_a_mark_that_is_heard_of_after_one_of_the_latest_refusals_is_not_kept(memory, monkeypatch):
+    monkeypatch.setattr(call_memory, "MOST_REFUSALS", 2)
+    remember(memory, MARK.answered(CallOutcome.NOT_SENT), 1, 2, 3)
+    remember(memory, MARK, 1, 2, 3, 4)
+    assert numbers_in(memory) == [1, 4]
+
+
 def test_calls_that_are_only_assumed_push_out_no_real_one(memory, monkeypatch):
     monkeypatch.setattr(call_memory, "MOST_CALLS", 2)
     remember(memory, MARK, 1)

@@ -1,5 +1,6 @@
 """A ledger that goes back in time repeats no call on its own, and mixes up no jobs."""
 
+import asyncio
 import sqlite3
 import threading
 from collections import Counter
@@ -21,6 +22,7 @@ from cuebook import (
     Retry,
     current_job,
 )
+from cuebook.job.job import attempt_of
 from cuebook.model.effects import Call, CallOutcome, IfUnknown
 from cuebook.model.jobs import Claim
 from cuebook.operations.status import read_status
@@ -755,6 +757,49 @@ def test_a_waiting_call_that_memory_has_dropped_outlives_another_change_of_serve
     (record,) = book.jobs.list()
     assert book.jobs.get(record.id).effects["pay"].state == "unknown"
     assert "went back in time" not in caplog.text
+
+
+@only("sqlite", "postgres")
+def test_a_call_that_was_cancelled_as_it_was_marked_is_not_written_back(book, backup):
+    """A cancel waits for one effect, and so lands as the next waits for its mark."""
+
+    @book.actor
+    async def order():
+        async def reserve(reference):
+            await asyncio.to_thread(book.jobs.cancel, job.id)
+            await asyncio.to_thread(eventually, lambda: attempt_of(job)._deferred)
+
+        job = current_job()
+        await job.aeffect("reserve", reserve)
+        await job.aeffect("charge", lambda reference: asyncio.sleep(0))
+
+    message = order.send()
+    book.lanes.pause("default")  # so that the restored job does not run again
+    restore = backup()
+    book.lanes.resume("default")
+    with book.worker():
+        assert reaches(book, message, "cancelled").effects["charge"].state == "not_happened"
+        restore()
+        assert list(eventually(lambda: book.jobs.get(message.message_id).effects)) == ["reserve"]
+
+
+@only("sqlite", "postgres")
+@pytest.mark.parametrize("fate", [CallOutcome.NOT_SENT, CallOutcome.REJECTED])
+def test_a_refusal_that_overtakes_the_writing_back_of_its_call_is_kept(book, monkeypatch, fate):
+    watch, ledger = survivor_of_one_lost_call(book), book.broker.ledger
+    (lost,) = watch.memory.calls()
+    claim = Claim(1, 7, lost.id, "", "", None, 0, 0, 0, "")
+    refusal, mark = Write(Kind.REPORT, claim, lost.call.answered(fate)), watch._mark
+
+    def refuse_and_mark(*arguments):
+        watch.memory.add([refusal])
+        with ledger.database.short_pool.transaction() as connection:
+            assert settle(ledger, connection, [refusal]) == [ACCEPTED]
+        mark(*arguments)
+
+    monkeypatch.setattr(watch, "_mark", refuse_and_mark)
+    watch.check()
+    assert book.jobs.get(lost.id).effects["pay"].state == "not_happened"
 
 
 def test_a_repeated_send_waits_for_the_synchronous_standby():

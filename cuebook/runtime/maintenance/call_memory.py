@@ -16,9 +16,11 @@ from cuebook.persistence.sql import pack
 
 MOST_CALLS = 20_000  # of those that have been answered, and as many that have not
 MOST_BYTES = 16 * 2**20
+MOST_REFUSALS = 5000
 
 _PACKED_TOGETHER = 8  # so few that even the largest results fit
 _COMPRESSED_TOGETHER = 2**16  # bytes
+_REFUSED = CallOutcome.NOT_SENT, CallOutcome.REJECTED
 
 Key = tuple[int, int, int]
 Record = Sequence[Any]  # a job's number and ID, `marked_by`, and then the fields of a `Call`
@@ -55,10 +57,12 @@ class CallMemory:
     """Packs answered calls as compressed JSON, since they are many and are seldom read.
 
     A call is kept apart until its answer, so that one that is refused pushes out no other.
+    The latest refusals are kept too, since one may overtake its call's mark or writing back.
     """
 
     def __init__(self) -> None:
         self._unanswered: OrderedDict[Key, Record] = OrderedDict()
+        self._refusals: OrderedDict[Key, CallOutcome] = OrderedDict()
         self._compressed: deque[_Batch] = deque()  # oldest first, and older than the fresh
         self._fresh: deque[_Batch] = deque()
         self._records = self._size = 0
@@ -77,9 +81,14 @@ class CallMemory:
                 mark = unanswered.pop(key := (claim.number, call.fence, call.ordinal), None)
                 record = claim.number, claim.id, mark[2] if mark else now, *call
                 if call.fate is CallOutcome.UNKNOWN and not call.returned:
-                    unanswered[key] = record
+                    if key not in self._refusals:
+                        unanswered[key] = record
                 elif call.may_have_landed or (mark is None and call.fate is CallOutcome.RULED_OUT):
                     answered.append(record)  # one that is ruled out may undo a packed record
+                elif call.fate in _REFUSED:
+                    self._refusals[key] = call.fate
+            while len(self._refusals) > MOST_REFUSALS:
+                self._refusals.popitem(last=False)
             while len(unanswered) > MOST_CALLS:
                 unanswered.popitem(last=False)
             self._pack(answered)
@@ -101,6 +110,12 @@ class CallMemory:
                 call = Call(*first, IfUnknown(policy), settle_ms, CallOutcome(fate), *rest)
                 if call.may_have_landed:
                     yield Remembered(number, id, call, at)
+
+    def refused_since(self, calls: Iterable[Remembered]) -> list[Remembered]:
+        """Return those of these calls that were refused after they were read, with their fates."""
+        with self._lock:
+            fates = [(each, self._refusals.get(each.key)) for each in calls]
+        return [each._replace(call=each.call.answered(fate)) for each, fate in fates if fate]
 
     def revise(
         self, orphans: Sequence[Remembered], lost: Sequence[Remembered], left: Sequence[Remembered]

@@ -25,7 +25,7 @@ from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.reads.records import read_calls_by_job
 from cuebook.persistence.upkeep import restores
 from cuebook.persistence.upkeep.restores import Checkpoint, Sighting
-from cuebook.runtime.maintenance.call_memory import CallMemory, Remembered
+from cuebook.runtime.maintenance.call_memory import CallMemory, Key, Remembered
 
 CHECK_PERIOD = 0.5
 PATIENCE = 2.0  # for a look, so that a silent server is left well within the quiet spell
@@ -215,11 +215,19 @@ class RestoreWatch:
             batch = calls[start : start + _BATCH]
             while left and batch and batch[0].number == left[-1].number:  # so as to keep its order
                 left.append(batch.pop(0))
-            writes = [
-                Write(Kind.REPORT, Claim(c.number, -1, c.id, "", "", None, 0, 0, 0, ""), c.call)
-                for c in batch
-            ]
-            work = partial(settle, self._ledger, writes=writes)
-            receipts = change_jobs(self._pool, work, self._limiter)
-            left += [call for call, done in zip(batch, receipts, strict=True) if done is None]
+            busy = self._report(batch)
+            # A refusal that reached the ledger first found no call there to settle.
+            if refused := self.memory.refused_since(c for c in batch if c.key not in busy):
+                busy |= self._report(refused)
+            left += [call for call in batch if call.key in busy]
         return left
+
+    def _report(self, calls: list[Remembered]) -> set[Key]:
+        """Report calls in one transaction, and return the keys of those whose jobs were busy."""
+        writes = [
+            Write(Kind.REPORT, Claim(c.number, -1, c.id, "", "", None, 0, 0, 0, ""), c.call)
+            for c in calls
+        ]
+        work = partial(settle, self._ledger, writes=writes)
+        receipts = change_jobs(self._pool, work, self._limiter)
+        return {call.key for call, done in zip(calls, receipts, strict=True) if done is None}
