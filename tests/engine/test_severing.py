@@ -141,7 +141,21 @@ def sever_as_a_statement_begins(connection):
     assert not connection.in_transaction
 
 
+def close_while_an_import_stalls(connection):
+    def feed():
+        yield ["before"]
+        (closing_thread := threading.Thread(target=connection.close)).start()
+        closing_thread.join()
+        yield ["after"]
+
+    connection.execute("CREATE TABLE notes (text)")
+    with pytest.raises(sqlite3.ProgrammingError, match="closed database"):
+        connection.executemany("INSERT INTO notes VALUES (?)", feed())
+
+
 if __name__ == "__main__":
+    with connect() as raw:
+        close_while_an_import_stalls(raw)
     with connect(factory=Late) as raw:
         sever_as_a_statement_begins(raw)
     for race in [sever_while_in_use] * 200 + [sever_while_closing] * 2000:

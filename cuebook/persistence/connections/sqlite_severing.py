@@ -49,10 +49,12 @@ class _Cursor(sqlite3.Cursor):
         self.awaits_a_row = True
         connection.in_use.release()
         try:
-            return next(rows)
+            row = next(rows)
         finally:
             connection.in_use.acquire()
             self.awaits_a_row = False
+        _ = connection.in_transaction  # raises if it was closed meanwhile, as the driver would not
+        return row
 
     fetchone = _in_turn(sqlite3.Cursor.fetchone)
     fetchmany = _in_turn(sqlite3.Cursor.fetchmany)
