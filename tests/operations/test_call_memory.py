@@ -57,6 +57,12 @@ def test_a_mark_that_is_heard_of_after_one_of_the_latest_refusals_is_not_kept(me
     assert numbers_in(memory) == [1, 4]
 
 
+def test_an_earlier_refusal_does_not_contradict_what_a_lookup_found(memory):
+    remember(memory, MARK.answered(CallOutcome.NOT_SENT), 1)
+    remember(memory, HAPPENED, 1)
+    assert (numbers_in(memory), memory.refused_since(memory.calls())) == ([1], [])
+
+
 def test_calls_that_are_only_assumed_push_out_no_real_one(memory, monkeypatch):
     monkeypatch.setattr(call_memory, "MOST_CALLS", 2)
     remember(memory, MARK, 1)

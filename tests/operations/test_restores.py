@@ -785,20 +785,29 @@ def test_a_call_that_was_cancelled_as_it_was_marked_is_not_written_back(book, ba
 
 @only("sqlite", "postgres")
 @pytest.mark.parametrize("fate", [CallOutcome.NOT_SENT, CallOutcome.REJECTED])
-def test_a_refusal_that_overtakes_the_writing_back_of_its_call_is_kept(book, monkeypatch, fate):
+@pytest.mark.parametrize("loses_reply", [False, True])
+def test_a_refusal_that_overtakes_the_writing_back_of_its_call_is_kept(
+    book, monkeypatch, fate, loses_reply
+):
     watch, ledger = survivor_of_one_lost_call(book), book.broker.ledger
     (lost,) = watch.memory.calls()
     claim = Claim(1, 7, lost.id, "", "", None, 0, 0, 0, "")
-    refusal, mark = Write(Kind.REPORT, claim, lost.call.answered(fate)), watch._mark
+    refusal = Write(Kind.REPORT, claim, lost.call.answered(fate))
 
-    def refuse_and_mark(*arguments):
+    def refuse_and_write_back(calls):
+        monkeypatch.delattr(watch, "_report")
         watch.memory.add([refusal])
         with ledger.database.short_pool.transaction() as connection:
             assert settle(ledger, connection, [refusal]) == [ACCEPTED]
-        mark(*arguments)
+        busy = watch._report(calls)
+        if loses_reply:
+            raise LedgerUnavailable("the connection was cut")
+        return busy
 
-    monkeypatch.setattr(watch, "_mark", refuse_and_mark)
-    watch.check()
+    monkeypatch.setattr(watch, "_report", refuse_and_write_back)
+    assert succeeds(watch.check) is not loses_reply
+    if loses_reply:
+        watch.check()
     assert book.jobs.get(lost.id).effects["pay"].state == "not_happened"
 
 

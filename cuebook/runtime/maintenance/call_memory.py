@@ -113,8 +113,9 @@ class CallMemory:
 
     def refused_since(self, calls: Iterable[Remembered]) -> list[Remembered]:
         """Return those of these calls that were refused after they were read, with their fates."""
+        doubts = [each for each in calls if each.call.in_doubt]
         with self._lock:
-            fates = [(each, self._refusals.get(each.key)) for each in calls]
+            fates = [(each, self._refusals.get(each.key)) for each in doubts]
         return [each._replace(call=each.call.answered(fate)) for each, fate in fates if fate]
 
     def revise(

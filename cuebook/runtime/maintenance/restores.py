@@ -163,7 +163,8 @@ class RestoreWatch:
         if lost_by:
             self._mark(min(lost_by), len(lacking), orphans)
         lacking.sort(key=lambda call: call.key)  # each job's in the order that they were made
-        waited, self._unwritten = self._unwritten, self._write_back(lacking)
+        waited, self._unwritten = self._unwritten, lacking  # in case the writing is cut short
+        self._unwritten = self._write_back(lacking)
         for call in self._unwritten:
             log(logging.WARNING, "a call is waiting to be written back", job=call.id)
         if waited:
@@ -171,8 +172,9 @@ class RestoreWatch:
         return lacking, orphans
 
     def _calls(self) -> Iterator[Remembered]:
-        """Yield the remembered calls, and then any waiting ones that newer calls pushed out."""
-        waiting = {call.key: call for call in self._unwritten}
+        """Yield the remembered calls, and then any waiting ones that memory has since dropped."""
+        refused = self.memory.refused_since(self._unwritten)
+        waiting = {call.key: call for call in self._unwritten + refused}
         for call in self.memory.calls():
             waiting.pop(call.key, None)
             yield call
