@@ -53,12 +53,12 @@ class Watchdog:
     def _run(self) -> None:
         next_scan, awake_at = 0.0, time.monotonic()
         while not self._closed:
-            if (stall := time.monotonic() - awake_at - _SCAN_PERIOD) > STALL:
+            before, awake_at = awake_at, time.monotonic()  # a stall may begin in a scan too
+            if (stall := awake_at - before - _SCAN_PERIOD) > STALL:
                 _guarded(self._log_stall, stall)
             elif self._clock.now() >= next_scan:
                 next_scan = self._clock.now() + _SCAN_PERIOD
                 _guarded(self._scan)
-            awake_at = time.monotonic()
             for attempt in self._wait_for_due(next_scan):
                 _guarded(self._expire, attempt)
 

@@ -1,6 +1,7 @@
 """A failure in one of Cuebook's own threads costs no more than the work that it was doing."""
 
 import threading
+import time
 
 import pytest
 
@@ -10,7 +11,7 @@ from cuebook.model.jobs import Ticket
 from cuebook.runtime.claimer import Claimer
 from cuebook.runtime.maintenance.call_memory import CallMemory
 from cuebook.runtime.runtime import Runtime
-from cuebook.runtime.watchdog import Watchdog
+from cuebook.runtime.watchdog import STALL, Watchdog
 from cuebook.transport.ledger import LedgerTransport
 from cuebook.transport.publisher import AfterCommitPublisher
 from cuebook.transport.redis import RedisTransport
@@ -127,3 +128,21 @@ def test_a_send_needs_no_thread_to_probe_redis(redis_server, fail_once):
     transport.publish([TICKET])
     transport.close()
     assert (failed.is_set(), rung) == (True, ["default"])
+
+
+@only("sqlite")
+def test_a_stall_that_begins_during_the_watchdogs_scan_is_logged(book, monkeypatch, caplog):
+    go = threading.Event()
+
+    @book.actor
+    def hog():
+        monkeypatch.setattr(Watchdog, "_scan", lambda watchdog: time.sleep(2 * STALL))
+        go.wait(60)
+
+    hog.send()
+    with book.worker():
+        try:
+            eventually(lambda: "actors=hog" in caplog.text, 15)
+        finally:
+            monkeypatch.undo()
+            go.set()

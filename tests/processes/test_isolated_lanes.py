@@ -24,7 +24,11 @@ def work(mib=0, gate=None):
 
 book.actor(work, actor_name="here")
 book.actor(work, actor_name="apart", queue_name="apart")
-book.actor(lambda: ctypes.PyDLL(None).sleep(2) and None, actor_name="hog")
+
+@book.actor
+def hog():
+    ctypes.PyDLL(None).sleep(2)
+    wait_for("named")
 """
 
 
@@ -71,6 +75,7 @@ def test_an_actor_that_holds_the_gil_on_an_ordinary_lane_is_named_with_the_remed
     site.worker()
     named = "no thread could run.*hog.*"  # a busy machine can cause a line that names nobody
     assert "isolated=True" in eventually(lambda: re.search(named, site.log()), 60)[0]
+    site.open_gate("named")
 
 
 @on_sqlite
