@@ -62,6 +62,11 @@ class Call(NamedTuple):
         )
 
     @property
+    def is_refused(self) -> bool:
+        """Whether its own answer said that it had no effect."""
+        return self.fate is CallOutcome.NOT_SENT or self.fate is CallOutcome.REJECTED
+
+    @property
     def in_doubt(self) -> bool:
         return self.fate is CallOutcome.UNKNOWN or self.fate is CallOutcome.DISMISSED
 
@@ -88,10 +93,7 @@ class Call(NamedTuple):
         if report.fate is CallOutcome.HAPPENED and self.fate is not CallOutcome.HAPPENED:
             clash = self.fate is CallOutcome.RULED_OUT
             return self._replace(fate=report.fate, result=report.result, contradicted=clash)
-        if (
-            report.fate in (CallOutcome.NOT_SENT, CallOutcome.REJECTED)
-            and self.fate is CallOutcome.HAPPENED
-        ):
+        if report.is_refused and self.fate is CallOutcome.HAPPENED:
             return self._replace(contradicted=True)
         return self
 

@@ -7,12 +7,14 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 
 from cuebook.persistence.connections.sqlite import _CONNECT, SeverableConnection, sever
+from tests.support.backends import ENDLESS
 
-ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
+ROOT = Path(__file__).parents[2]
 
 
 def connect(path=":memory:", **options):
@@ -21,7 +23,9 @@ def connect(path=":memory:", **options):
 
 def test_severing_a_connection_that_is_in_use_neither_freezes_nor_crashes_the_process():
     """It has a process of its own, since a deadlock on the GIL would stop pytest's timeout too."""
-    subprocess.run([sys.executable, "-P", __file__], check=True, timeout=60)
+    subprocess.run(
+        [sys.executable, "-m", "tests.engine.test_severing"], cwd=ROOT, check=True, timeout=60
+    )
 
 
 def test_a_half_read_result_of_the_drivers_shortcut_does_not_keep_the_lock():

@@ -20,7 +20,6 @@ MOST_REFUSALS = 5000
 
 _PACKED_TOGETHER = 8  # so few that even the largest results fit
 _COMPRESSED_TOGETHER = 2**16  # bytes
-_REFUSED = CallOutcome.NOT_SENT, CallOutcome.REJECTED
 
 Key = tuple[int, int, int]
 Record = Sequence[Any]  # a job's number and ID, `marked_by`, and then the fields of a `Call`
@@ -85,7 +84,7 @@ class CallMemory:
                         unanswered[key] = record
                 elif call.may_have_landed or (mark is None and call.fate is CallOutcome.RULED_OUT):
                     answered.append(record)  # one that is ruled out may undo a packed record
-                elif call.fate in _REFUSED:
+                elif call.is_refused:
                     self._refusals[key] = call.fate
             while len(self._refusals) > MOST_REFUSALS:
                 self._refusals.popitem(last=False)
