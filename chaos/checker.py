@@ -194,7 +194,7 @@ def _cannot_be_known(call, story, evidence):
         return True
     for setback in story.setbacks:  # but a refusal is not written back, and nor is its call
         for undone in setback.undone.calls:
-            is_same = (undone.fence, undone.written_back) == (call.fence, call.written_back)
+            is_same = undone._replace(fate=call.fate, calls=call.calls) == call
             if is_same and undone.fate in ("not_sent", "rejected"):
                 return True
     return any(

@@ -164,6 +164,10 @@ def test_what_a_lagging_replica_excuses(story):
         (set_back(replace(MARKED, events=[START, CALL]), **undone_call(PID)), "held job"),
         (set_back(REFUSED), "held job"),
         (
+            set_back(replace(REFUSED, calls=[Call(1, "unknown", 2)]), calls=[Call(1, "not_sent")]),
+            "held job",
+        ),
+        (
             set_back(
                 replace(REFUSED, calls=[Call(1, "unknown", written_back=True)]),
                 calls=[Call(1, "not_sent")],
