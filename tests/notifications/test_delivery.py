@@ -3,6 +3,7 @@
 import gc
 import threading
 
+import dramatiq
 import pytest
 
 from cuebook import NotSent, Permanent, current_job
@@ -129,6 +130,26 @@ def test_a_bulk_add_replaces_lost_jobs_with_their_urgency(sqlite_book):
     sqlite_book.jobs.remove(host.job(stored).id)
     host.notifications.enqueue_many(stored.delivery_ids.values())
     assert host.notifications.counts()["email"]["prioritized"] == 2
+
+
+def test_a_bulk_add_that_fails_for_one_delivery_adds_no_job(book):
+    host = Host(book)
+    first, second = host.notify(SARA), host.notify(OMAR)
+    for stored in first, second:
+        book.jobs.remove(host.job(stored).id)
+    ids = [*first.delivery_ids.values(), *second.delivery_ids.values()]
+    unsent = set(ids)
+
+    class RefusesTheSecond(dramatiq.Middleware):
+        def before_enqueue(self, broker, message, delay):
+            unsent.remove(*message.args)
+            if not unsent:
+                raise PermissionError
+
+    book.broker.add_middleware(RefusesTheSecond())
+    with pytest.raises(PermissionError):
+        host.notifications.enqueue_many(ids)
+    assert book.jobs.list() == []
 
 
 def test_cancelling_and_retrying_the_job_move_the_delivery(sqlite_book):
