@@ -115,16 +115,21 @@ def run_together(connection: sa.Connection, statements: Sequence[Bound]) -> Sequ
     return results
 
 
+def can_work_while_waiting(connection: sa.Connection) -> bool:
+    """Say whether `while_waiting` does anything on this connection."""
+    return hasattr(connection.connection.driver_connection, "meanwhile")
+
+
 @contextmanager
 def while_waiting(connection: sa.Connection, work: Callable[[], object]) -> Iterator[None]:
     """Have `work` called once statements are on their way, if the connection can do that.
 
     It must not raise, since their replies are still to be read.
     """
-    raw: Any = connection.connection.driver_connection
-    if not hasattr(raw, "meanwhile"):
+    if not can_work_while_waiting(connection):
         yield
         return
+    raw: Any = connection.connection.driver_connection
     raw.meanwhile = work
     try:
         yield

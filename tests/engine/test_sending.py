@@ -77,6 +77,43 @@ def test_a_slow_encoder_does_not_leave_a_large_batch_s_transaction_idle(book, ac
     assert max(later - earlier for earlier, later in pairwise(sent_at)) < 2
 
 
+@only("postgres")
+def test_a_large_batch_in_a_transaction_is_encoded_during_its_insert(book, actor, monkeypatch):
+    """The encoder is the host's, so it may use the transaction too."""
+    encode, seen = Codec.encode_message, set()
+
+    def encode_and_count(*arguments, **options):
+        seen.add(connection.exec_driver_sql("SELECT count(*) FROM cuebook_jobs").scalar())
+        return encode(*arguments, **options)
+
+    monkeypatch.setattr(Codec, "encode_message", encode_and_count)
+    with book.transaction() as connection:
+        actor.send_many([actor.message() for _ in range(2100)])
+    assert seen == {0, 1000, 2000}
+    assert book.counts("default")["waiting"] == 2100
+
+
+@only("postgres")
+@pytest.mark.parametrize("refused", [0, 1500, 2099])
+def test_a_large_batch_that_the_database_refuses_raises_and_stores_none(book, actor, refused):
+    with book.transaction() as connection:
+        connection.exec_driver_sql("ALTER TABLE cuebook_jobs ADD CHECK (priority <> 77)")
+    messages = [actor.message() for _ in range(2100)]
+    messages[refused] = actor.message_with_options(priority=77)
+    with book.transaction():
+        before = actor.send()
+        with pytest.raises(sa.exc.IntegrityError):
+            actor.send_many(messages)
+    assert [job.id for job in book.jobs.list()] == [before.message_id]
+
+
+@only("postgres")
+def test_a_large_batch_is_stored_through_a_connection_that_autocommits(book, actor):
+    with book.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+        actor.send_many([actor.message() for _ in range(1001)], session=connection)
+    assert book.counts("default")["waiting"] == 1001
+
+
 def test_a_large_batch_passes_over_the_messages_that_were_sent_before(book, actor):
     messages = [actor.message(n) for n in range(2500)]
     actor.send_many(messages[2200:2201])

@@ -116,6 +116,7 @@ def create_engine(
     event.listen(engine, "handle_error", connector.notice_pooler)
     if for_host:
         event.listen(engine, "do_connect", connector.connect_for_host)
+        event.listen(engine, "do_execute", _work_while_waiting)
         event.listen(engine, "do_execute", _prepare_if_asked)
         _check_at_checkout(engine)
     else:
@@ -169,6 +170,18 @@ def _check_at_checkout(engine: sa.Engine) -> None:
 
     event.listen(engine, "checkin", note_time)
     event.listen(engine, "checkout", check)
+
+
+def _work_while_waiting(cursor: Any, statement: str, parameters: Any, context: Any) -> bool:
+    """Call the connection's `meanwhile` while a statement runs, and say whether it has one."""
+    if (meanwhile := getattr(connection := cursor.connection, "meanwhile", None)) is None:
+        return False
+    connection.meanwhile = lambda: None  # for statements that the work itself runs
+    with connection.pipeline():  # whose end waits for the reply, and raises its error
+        cursor.execute(statement, parameters)
+        connection.pgconn.flush()
+        meanwhile()
+    return True
 
 
 def _prepare_if_asked(cursor: Any, statement: str, parameters: Any, context: Any) -> bool:

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -12,7 +14,7 @@ from cuebook.persistence.jobs.groups import open_groups
 from cuebook.persistence.jobs.inserting import CHUNK_ROWS, Earlier, insert_jobs, revive
 from cuebook.persistence.jobs.transitions import change_jobs, save_jobs
 from cuebook.persistence.ledger import Ledger
-from cuebook.persistence.sql import Statement
+from cuebook.persistence.sql import Statement, can_work_while_waiting
 from cuebook.persistence.upkeep import restores
 
 _TRIES = 3
@@ -26,7 +28,7 @@ def send(
 ) -> dict[str, Earlier]:
     """Store all of the jobs or none. Maps the ID of each duplicate to the job that stands.
 
-    Reading `new` may raise. So it is read first, unless a transaction of our own would roll back.
+    Reading `new` may raise. So it is read first, unless our transaction or savepoint would undo it.
     """
     is_again = restores.sends_again.get()
     has_changed_a_job = expects_new = False
@@ -45,14 +47,17 @@ def send(
         return earlier, tickets
 
     connection, pool = ledger.database.callers_connection(session), ledger.database.short_pool
-    if connection is not None or pool.one_writer:  # whose lock would stop every other write
-        new = list(new)
     if connection is not None:
+        if not (is_lazy := len(new) > CHUNK_ROWS and _can_read_during_insert(connection)):
+            new = list(new)
         connection.info[restores.HAS_SENT] = True
         ledger.database.ambient.note(restores.HAS_SENT)  # which `session` may be another name for
-        earlier, tickets = store(connection)
+        with connection.begin_nested() if is_lazy else nullcontext():
+            earlier, tickets = store(connection)
         ledger.announce(connection, tickets)
         return earlier
+    if pool.one_writer:  # whose lock would stop every other write
+        new = list(new)
     alone = len(new) == 1 and not (new[0].revive or new[0].if_exists or groups or is_again)
     expects_new = len(new) > CHUNK_ROWS
     started, tries = time.monotonic(), 1
@@ -72,6 +77,12 @@ def send(
             if tries == _TRIES or not (quick or isinstance(error, LedgerContended)):
                 raise
             tries += 1
+
+
+def _can_read_during_insert(connection: sa.Connection) -> bool:
+    """Say whether that would save time on a caller's connection, and a savepoint could undo it."""
+    raw: Any = connection.connection.driver_connection
+    return can_work_while_waiting(connection) and not raw.autocommit
 
 
 def _await_standbys(connection: sa.Connection) -> None:

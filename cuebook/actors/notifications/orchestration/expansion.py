@@ -16,7 +16,6 @@ from cuebook.actors.notifications.values import Category, Status
 
 CHUNK = 2500
 
-_AT_ONCE = 250  # jobs in a send: more would live long enough to set off full garbage collections
 _WITHOUT_OPT_OUTS = Category(transactional=True)
 _SQLITE_REST = 0.05  # it has one writer, and others only poll for their turn
 
@@ -60,8 +59,7 @@ def _next_listed(connection: sa.Connection, jobs: DeliveryJobs, batch: Row) -> i
             by_channel[channel].append(id)
         options = jobs.options(batch.notification_id, batch.id, batch.urgent)
         for channel, ids in by_channel.items():
-            for start in range(0, len(ids), _AT_ONCE):
-                jobs.send(channel, ids[start : start + _AT_ONCE], options)
+            jobs.send(channel, ids, options)
     return connection.execute(listed.delete().where(*chunk)).rowcount
 
 
