@@ -29,6 +29,7 @@ from cuebook.model.jobs import MAX_NAME_LENGTH
 from cuebook.model.schedules import SCHEDULE_OPTIONS, schedule_of
 from cuebook.persistence.jobs import sending
 from cuebook.persistence.ledger import Ledger
+from cuebook.persistence.payloads import are_simple
 from cuebook.persistence.reads.queries import is_busy
 from cuebook.persistence.upkeep import removal
 from cuebook.persistence.upkeep.workers import live_workers
@@ -125,7 +126,8 @@ class LedgerBroker(HookedBroker):
             new = self.builder.jobs(prepared, delay)
             if groups and len({job.id for job in new}) < len(new):
                 raise InvalidInput("a message is in the group twice, and would run only once")
-            earlier = sending.send(self.ledger, new, session, groups) if new else {}
+            is_simple = partial(are_simple, prepared)
+            earlier = sending.send(self.ledger, new, session, groups, is_simple) if new else {}
         if not (earlier or hooked):
             return prepared
         sent = []

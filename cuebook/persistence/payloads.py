@@ -7,6 +7,7 @@ is what that makes of it, in base 64. With payload keys, any of these is then en
 
 import json
 from base64 import b64decode, b64encode
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,7 @@ from cuebook.persistence.encryption import Cipher
 Message = dramatiq.Message[Any]
 
 _ENCODED = "="  # no JSON starts with it
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _PLAIN = '{"args"'
 _NO_CALL = ',"args":[],"kwargs":{},"options":{},"sent":0'  # what earlier releases see
 ERASED_PAYLOAD = f"{ERASED}true{_NO_CALL}}}"
@@ -231,6 +233,15 @@ def is_new_kind(payload: str) -> bool:
     if payload[0] == _ENCODED:
         return TYPED_OPTION.encode() in b64decode(payload[1:])
     return TYPED_OPTION in payload or payload.startswith(SEALED)
+
+
+def are_simple(messages: Iterable[Message]) -> bool:
+    """Say whether these have only scalar arguments, which no code of the host's will encode."""
+    return _is_json() and all(
+        type(each.kwargs) is dict
+        and _SCALARS.issuperset(map(type, (*each.args, *each.kwargs.values())))
+        for each in messages
+    )
 
 
 def _encode_message(message: Message, options: dict[str, Any], exact: bool) -> str:

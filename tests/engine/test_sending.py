@@ -5,10 +5,12 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import pairwise
 from types import SimpleNamespace
+from typing import Annotated
 
 import dramatiq
 import pytest
 import sqlalchemy as sa
+from pydantic import PlainSerializer
 from sqlalchemy.orm import Session
 
 from cuebook import InvalidInput, Permanent, Retry
@@ -50,11 +52,12 @@ def test_send_many_answers_each_message_with_its_job(book, actor):
 
 
 @pytest.mark.parametrize("good", [5, 1500, 2500])
-def test_one_bad_message_stores_none_of_a_batch(book, actor, good):
-    messages = [*(actor.message() for _ in range(good)), actor.message({1})]
-    with pytest.raises(InvalidInput, match="of type set"):
+@pytest.mark.parametrize(("bad", "why"), [({1}, "of type set"), (float("nan"), "is NaN")])
+def test_one_bad_message_stores_none_of_a_batch(book, actor, good, bad, why):
+    messages = [*(actor.message() for _ in range(good)), actor.message(bad)]
+    with pytest.raises(InvalidInput, match=why):
         actor.send_many(messages)
-    with book.transaction() as connection, pytest.raises(InvalidInput, match="of type set"):
+    with book.transaction() as connection, pytest.raises(InvalidInput, match=why):
         actor.send_many(messages, session=connection)  # which goes on to commit
     assert book.jobs.list() == []
     assert len(actor.send_many(messages[:-1])) == book.counts("default")["waiting"] == good
@@ -79,18 +82,47 @@ def test_a_slow_encoder_does_not_leave_a_large_batch_s_transaction_idle(book, ac
 
 @only("postgres")
 def test_a_large_batch_in_a_transaction_is_encoded_during_its_insert(book, actor, monkeypatch):
-    """The encoder is the host's, so it may use the transaction too."""
-    encode, seen = Codec.encode_message, set()
+    encode, pipelined = Codec.encode_message, []
 
-    def encode_and_count(*arguments, **options):
-        seen.add(connection.exec_driver_sql("SELECT count(*) FROM cuebook_jobs").scalar())
+    def note_and_encode(*arguments, **options):
+        pipelined.append(bool(connection.connection.driver_connection.pgconn.pipeline_status))
         return encode(*arguments, **options)
 
-    monkeypatch.setattr(Codec, "encode_message", encode_and_count)
+    monkeypatch.setattr(Codec, "encode_message", note_and_encode)
     with book.transaction() as connection:
-        actor.send_many([actor.message() for _ in range(2100)])
-    assert seen == {0, 1000, 2000}
+        actor.send_many([actor.message(n, to="x") for n in range(2100)])
+    assert pipelined == [False] * 1000 + [True] * 1100
     assert book.counts("default")["waiting"] == 2100
+
+
+@only("postgres")
+@pytest.mark.parametrize("through", ["encoder", "args", "kwargs"])
+def test_a_refused_batch_keeps_what_the_host_wrote_while_it_was_encoded(book, through, monkeypatch):
+    """An ORM flushes its session when a serializer reads an expired attribute."""
+
+    def write(value):
+        connection.exec_driver_sql("CREATE TABLE IF NOT EXISTS written ()")
+        return value
+
+    class Encoder(dramatiq.JSONEncoder):
+        def encode(self, data):
+            return super().encode(write(data))
+
+    @book.actor
+    def pay(amount: Annotated[Decimal, PlainSerializer(write)]): ...
+
+    if through == "encoder":
+        monkeypatch.setattr(dramatiq, "get_encoder", Encoder)
+    first = {
+        "encoder": pay.message(1),
+        "args": pay.message(Decimal(1)),
+        "kwargs": pay.message(amount=Decimal(1)),
+    }[through]
+    messages = [first, *(pay.message(n) for n in range(1000)), pay.message("x" * 2**21)]
+    with book.transaction() as connection, pytest.raises(InvalidInput, match="too large"):
+        pay.send_many(messages)
+    assert sa.inspect(book.engine).has_table("written")
+    assert book.jobs.list() == []
 
 
 @only("postgres")

@@ -176,7 +176,6 @@ def _work_while_waiting(cursor: Any, statement: str, parameters: Any, context: A
     """Call the connection's `meanwhile` while a statement runs, and say whether it has one."""
     if (meanwhile := getattr(connection := cursor.connection, "meanwhile", None)) is None:
         return False
-    connection.meanwhile = lambda: None  # for statements that the work itself runs
     with connection.pipeline():  # whose end waits for the reply, and raises its error
         cursor.execute(statement, parameters)
         connection.pgconn.flush()

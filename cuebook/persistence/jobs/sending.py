@@ -1,7 +1,7 @@
 """Sends jobs, in the caller's transaction or in one of its own."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -24,11 +24,16 @@ _write_to_log = Statement(lambda sql: "SELECT 1 FROM cuebook_ledger FOR KEY SHAR
 
 
 def send(
-    ledger: Ledger, new: Sequence[NewJob], session: object, groups: Mapping[str, int] = {}
+    ledger: Ledger,
+    new: Sequence[NewJob],
+    session: object,
+    groups: Mapping[str, int] = {},
+    is_simple: Callable[[], bool] = lambda: False,
 ) -> dict[str, Earlier]:
     """Store all of the jobs or none. Maps the ID of each duplicate to the job that stands.
 
     Reading `new` may raise. So it is read first, unless our transaction or savepoint would undo it.
+    A savepoint needs `is_simple`: a host's encoder might use the connection, and lose its writes.
     """
     is_again = restores.sends_again.get()
     has_changed_a_job = expects_new = False
@@ -48,7 +53,8 @@ def send(
 
     connection, pool = ledger.database.callers_connection(session), ledger.database.short_pool
     if connection is not None:
-        if not (is_lazy := len(new) > CHUNK_ROWS and _can_read_during_insert(connection)):
+        is_lazy = len(new) > CHUNK_ROWS and _can_read_during_insert(connection) and is_simple()
+        if not is_lazy:
             new = list(new)
         connection.info[restores.HAS_SENT] = True
         ledger.database.ambient.note(restores.HAS_SENT)  # which `session` may be another name for
