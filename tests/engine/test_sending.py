@@ -89,6 +89,7 @@ def test_a_large_batch_in_a_transaction_is_encoded_during_its_insert(book, actor
         return encode(*arguments, **options)
 
     monkeypatch.setattr(Codec, "encode_message", note_and_encode)
+    monkeypatch.setattr(inserting, "time", SimpleNamespace(monotonic=lambda: 0))
     with book.transaction() as connection:
         actor.send_many([actor.message(n, to="x") for n in range(2100)])
     assert pipelined == [False] * 1000 + [True] * 1100

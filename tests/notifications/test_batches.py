@@ -22,7 +22,6 @@ from tests.support.waiting import eventually
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
     monkeypatch.setattr(expansion, "CHUNK", 4)
-    monkeypatch.setattr(expansion, "_AT_ONCE", 3)
 
 
 def job_of(host, stored):
@@ -68,7 +67,7 @@ def test_expansion_goes_on_after_a_failure_and_beside_another_run(book, monkeypa
     def fail_in_the_third(jobs, channel, ids, options):
         send(jobs, channel, ids, options)
         chunks.append(ids)
-        if len(chunks) == 5:  # each chunk takes two sends
+        if len(chunks) == 3:
             raise OSError("disk")
 
     monkeypatch.setattr(DeliveryJobs, "send", fail_in_the_third)
@@ -78,7 +77,7 @@ def test_expansion_goes_on_after_a_failure_and_beside_another_run(book, monkeypa
     with ThreadPoolExecutor() as threads:
         list(threads.map(host.notifications.batches.run, [stored.batch_id] * 3))
     assert (len(host.deliveries(stored)), host.unfinished()) == (30, 30)
-    assert max(map(len, chunks)) == 3
+    assert max(map(len, chunks)) == 4
 
 
 @only("sqlite", "postgres")
