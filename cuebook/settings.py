@@ -46,7 +46,7 @@ class Settings(Variables):
         self.redis_url = given or None  # the Redis transport reads and checks it
 
     def payload_keys(self) -> KeyRing | None:
-        """Return the keys that encrypt what jobs carry, if any are set."""
+        """Return the keys that encrypt what jobs carry, if any, or raise `ConfigurationError`."""
         if (text := self.text(name := "CUEBOOK_PAYLOAD_KEYS")) is None:
             return None
         try:

@@ -150,7 +150,7 @@ class JobActor(dramatiq.Actor[P, R]):
             session: A session or connection, whose transaction the jobs join.
 
         Raises:
-            InvalidInput: A message was refused, and nothing was written.
+            InvalidInput: A message was refused, and nothing was stored.
         """
         if not isinstance(messages, Iterable):
             raise InvalidInput(f"send_many takes a list of messages, not {type(messages).__name__}")

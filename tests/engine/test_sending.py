@@ -141,6 +141,19 @@ def test_a_large_batch_that_the_database_refuses_raises_and_stores_none(book, ac
 
 
 @only("postgres")
+@pytest.mark.parametrize("as_driver", [False, True])
+def test_the_host_s_savepoint_rolls_back_around_a_refused_batch(book, actor, as_driver):
+    messages = [*(actor.message(n) for n in range(1001)), actor.message(float("nan"))]
+    with book.transaction() as connection, connection.begin_nested() as savepoint:
+        connection.exec_driver_sql("CREATE TABLE written ()")
+        session = connection.connection.driver_connection if as_driver else connection
+        with pytest.raises(InvalidInput):
+            actor.send_many(messages, session=session)
+        savepoint.rollback()
+    assert not sa.inspect(book.engine).has_table("written")
+
+
+@only("postgres")
 def test_a_large_batch_is_stored_through_a_connection_that_autocommits(book, actor):
     with book.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
         actor.send_many([actor.message() for _ in range(1001)], session=connection)

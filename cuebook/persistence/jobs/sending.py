@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from cuebook.model.errors import LedgerUnavailable
 from cuebook.model.jobs import NewJob, Ticket
+from cuebook.persistence.connections.callers import lender_of
 from cuebook.persistence.connections.failures import LedgerContended
 from cuebook.persistence.jobs.groups import open_groups
 from cuebook.persistence.jobs.inserting import CHUNK_ROWS, Earlier, insert_jobs, revive
@@ -86,9 +87,12 @@ def send(
 
 
 def _can_read_during_insert(connection: sa.Connection) -> bool:
-    """Say whether that would save time on a caller's connection, and a savepoint could undo it."""
+    """Say whether that would save time on a caller's connection, and a savepoint could undo it.
+
+    On a borrowed connection, SQLAlchemy would give the savepoint the name of one of its owner's.
+    """
     raw: Any = connection.connection.driver_connection
-    return can_work_while_waiting(connection) and not raw.autocommit
+    return can_work_while_waiting(connection) and not (raw.autocommit or lender_of(connection))
 
 
 def _await_standbys(connection: sa.Connection) -> None:
