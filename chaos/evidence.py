@@ -82,7 +82,7 @@ class Story:
         return [*(setback.undone for setback in self.setbacks), self]
 
     def ever(self, records):
-        """Give its "claims", "calls" or "writes", with those that a failover undid."""
+        """Give its "claims", "calls", "writes" or "actions", with those that a failover undid."""
         return [record for version in self.versions for record in getattr(version, records)]
 
     def heard(self, verb, *answers):
@@ -94,7 +94,7 @@ class Setback(NamedTuple):
 
     at: float  # milliseconds
     lost: bool  # the replica never had the job; otherwise it had it unfinished
-    undone: Story  # the claims, calls and writes that only the old primary had
+    undone: Story  # the claims, calls, writes and actions that only the old primary had
 
 
 class Failover(NamedTuple):
@@ -149,6 +149,7 @@ class Replica:
                 claims=[claim for claim in old.claims if claim.fence not in fences],
                 calls=[each for each in old.calls if each not in kept.calls],
                 writes=[write for write in old.writes if write not in kept.writes],
+                actions=old.actions - kept.actions,
             )
             setbacks[n] = Setback(self._at, not kept.states, undone)
         return Failover(self._newest, _last_marked(old_primary), setbacks, self._at)
@@ -174,8 +175,6 @@ def gather(connection, log, sent, whole):
         of_part = f"WHERE n BETWEEN {first} AND {last} OR n BETWEEN {-last} AND {-first}"
         for (n,) in connection.exec_driver_sql(f"SELECT n FROM chaos_orders {of_part}"):
             stories[n].ordered = True
-        for n, action in connection.exec_driver_sql(f"SELECT * FROM chaos_actions {of_part}"):
-            stories[n].actions.add(action)
         for n, setback in setbacks[part]:
             stories[n].setbacks.append(setback)
             stories[n].actor, stories[n].lane = setback.undone.actor, setback.undone.lane
@@ -219,6 +218,8 @@ def _read_ledger(connection, condition, stories=None):
         owned = row.job_state in ("active", "completed")
         owner = (row.job_attempt, _pid(row.job_worker)) if owned else None
         stories[row.n].writes.append(Write(row.attempt, row.pid, bool(row.final), owner, row.step))
+    for n, action in connection.exec_driver_sql(f"SELECT * FROM chaos_actions WHERE {wanted}"):
+        stories[n].actions.add(action)
     for story in stories.values():
         story.claims.sort()
     return dict(stories)

@@ -54,6 +54,9 @@ def figures(evidence):
         "Jobs that a lagging replica had unfinished": sum(
             not all(setback.lost for setback in story.setbacks) for story in lagged
         ),
+        "Signals and cancels that a lagging replica never had": sum(
+            len(setback.undone.actions) for story in lagged for setback in story.setbacks
+        ),
         "Calls written back": sum(d.written_back for s in stories for d in s.calls),
         "Jobs rolled back": sum(bool(story.heard("rollback")) for story in stories),
         "Attempts": len(claims),

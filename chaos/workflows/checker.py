@@ -80,8 +80,9 @@ def no_database_deadlock(evidence):
 
 
 def was_cancelled(n, evidence):
+    """A cancel that a failover undid counts, since a running job may have heard it by then."""
     root = evidence.stories.get(root_of(n))
-    return root is not None and "cancel" in root.actions
+    return root is not None and "cancel" in root.ever("actions")
 
 
 def _is_done(story, name):

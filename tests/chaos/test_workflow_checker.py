@@ -56,6 +56,11 @@ def judge(stories):
     return list(violations(Evidence(stories)))
 
 
+def cancelled_after_losing(action):
+    setbacks = [Setback(50, False, Story(actions={action}))]
+    return flow("cancelled", {"charge": Step(False)}, setbacks=setbacks)
+
+
 def timed_out(wake_at):
     steps = {"approval": Step(True, wake_at=wake_at)}
     return {N: flow("completed", steps, result={"approval": None, "parcels": []}, **SIGNALLED)}
@@ -73,6 +78,7 @@ def timed_out(wake_at):
         UNDONE | {CHILD: CRATE, GRANDCHILD: ran("child")},
         {N: CANCELLED, UNLABEL: undo(10), REFUND: replace(HELD, number=20, arguments=["done"])},
         {N: replace(GATHERING, setbacks=LAGGED), CHILD: MARKED},
+        UNDONE | {N: cancelled_after_losing("cancel")},
     ],
 )
 def test_sound_evidence_passes(stories):
@@ -103,6 +109,7 @@ def test_sound_evidence_passes(stories):
         ({N: CANCELLED, CHILD: ENDLESS}, "each other"),
         ({N: GATHERING, CHILD: ENDLESS}, "each other"),
         (UNDONE | {N: flow("cancelled")}, "ended or is held"),
+        (UNDONE | {N: cancelled_after_losing("signal")}, "ended or is held"),
         ({N: GATHERING, CHILD: MARKED}, "held job"),
     ],
 )

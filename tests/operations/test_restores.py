@@ -784,6 +784,30 @@ def test_a_call_that_was_cancelled_as_it_was_marked_is_not_written_back(book, ba
 
 
 @only("sqlite", "postgres")
+def test_a_cancel_that_a_running_job_has_heard_outlasts_a_restore(book, backup):
+    heard, restored = threading.Event(), threading.Event()
+
+    @book.actor
+    async def order():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            heard.set()
+            await asyncio.to_thread(restored.wait, 30)
+
+    message = order.send()
+    with book.worker():
+        reaches(book, message, "active")
+        restore = backup()
+        book.jobs.cancel(message.message_id)
+        assert heard.wait(30)
+        restore()
+        assert not book.jobs.get(message.message_id).cancel_requested
+        restored.set()
+        assert runs(reaches(book, message, "cancelled")) == ["cancelled"]
+
+
+@only("sqlite", "postgres")
 @pytest.mark.parametrize("fate", [CallOutcome.NOT_SENT, CallOutcome.REJECTED])
 @pytest.mark.parametrize("loses_reply", [False, True])
 def test_a_refusal_that_overtakes_the_writing_back_of_its_call_is_kept(
