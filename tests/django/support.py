@@ -13,8 +13,8 @@ import sqlalchemy as sa
 
 from cuebook import Cuebook
 from tests.support.forks import Fork
+from tests.support.programs import ROOT
 
-ROOT = Path(__file__).parents[2]
 SHOP = ROOT / "examples/django_shop"
 
 

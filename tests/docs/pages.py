@@ -1,11 +1,10 @@
 """Reads the code blocks of a page, and saves its Python as a reader would."""
 
 import re
-from pathlib import Path
 
 from markdown_it import MarkdownIt
 
-ROOT = Path(__file__).parents[2]
+from tests.support.programs import ROOT
 
 
 def blocks(page):

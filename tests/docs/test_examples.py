@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.docs.pages import ROOT, blocks, save_examples
+from tests.docs.pages import blocks, save_examples
 from tests.docs.program import watch
 from tests.support.backends import only
 from tests.support.forks import Fork
+from tests.support.programs import ROOT
 
 GUIDES = sorted(page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/guides/**/*.md"))
 PAGES = ["README.md", *GUIDES, "docs/migrating.md", "docs/operating/workers.md"]

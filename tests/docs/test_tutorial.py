@@ -1,7 +1,7 @@
 import sysconfig
 
-from tests.docs.pages import ROOT
 from tests.docs.tutorial import follow
+from tests.support.programs import ROOT
 
 
 def test_the_tutorial(tmp_path):

@@ -7,14 +7,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from pathlib import Path
 
 import pytest
 
 from cuebook.persistence.connections.sqlite import _CONNECT, SeverableConnection, sever
 from tests.support.backends import ENDLESS
-
-ROOT = Path(__file__).parents[2]
+from tests.support.programs import ROOT
 
 
 def connect(path=":memory:", **options):

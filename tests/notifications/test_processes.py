@@ -6,7 +6,6 @@ import re
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -14,10 +13,10 @@ from cuebook.actors.notifications import Recipient
 from tests.notifications.forks import Command, finished
 from tests.notifications.support import Host, environment, run, running
 from tests.support.backends import only
+from tests.support.programs import ROOT
 from tests.support.recovery import QUICK_RECOVERY, expire_leases
 from tests.support.waiting import eventually
 
-ROOT = Path(__file__).parents[2]
 NOTIFY = ("notify", ROOT / "examples/recipients.csv")
 TEXT = ("--subject", "Order {{ order }}", "--body", "Hello {{ name }}")
 

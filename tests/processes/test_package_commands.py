@@ -16,8 +16,8 @@ from hatchling.builders.wheel import WheelBuilder
 from cuebook.cli.extras import _EXTRAS
 from cuebook.cli.output import print_table
 from tests.docs.pages import blocks
+from tests.support.programs import ROOT
 
-ROOT = Path(__file__).parents[2]
 *_, (_, ENTRY_POINTS), (_, COMMANDS) = blocks("docs/guides/packages.md")
 
 APP = """

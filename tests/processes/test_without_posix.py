@@ -1,15 +1,13 @@
 """What works in a process that lacks the modules and functions that Windows lacks."""
 
 import os
-from pathlib import Path
 
 import pytest
 
 from tests.docs.pages import save_examples
 from tests.support.backends import only
+from tests.support.programs import ROOT
 from tests.support.waiting import eventually
-
-ROOT = Path(__file__).parents[2]
 
 IMPORT_AND_SEND = """
 import importlib, importlib.util, os, pkgutil

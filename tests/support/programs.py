@@ -14,7 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-TOOLS = Path(__file__).resolve().parents[2] / ".tools"
+ROOT = Path(__file__).resolve().parents[2]
+TOOLS = ROOT / ".tools"
 
 
 class Packages(NamedTuple):
