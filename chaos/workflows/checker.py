@@ -80,9 +80,11 @@ def no_database_deadlock(evidence):
 
 
 def was_cancelled(n, evidence):
-    """A cancel that a failover undid counts, since a running job may have heard it by then."""
-    root = evidence.stories.get(root_of(n))
-    return root is not None and "cancel" in root.ever("actions")
+    """A cancel that a failover undid counts if the job was kept, since it may have heard it."""
+    if (root := evidence.stories.get(root_of(n))) is None:
+        return False
+    versions = [root, *(setback.undone for setback in root.setbacks if not setback.lost)]
+    return any("cancel" in version.actions for version in versions)
 
 
 def _is_done(story, name):

@@ -26,14 +26,15 @@ def chaos(*options):
 def test_every_guarantee_is_kept_through_the_faults_that_lose_no_commit(options, faults):
     faults = [fault for fault in faults if "lagging" not in fault.name]
     result = run_through(faults, *options)
-    assert "a lagging replica never had | 0 |" in result.stdout
+    assert "Jobs that a lagging replica never had | 0 |" in result.stdout
 
 
 @pytest.mark.timeout(400)
 @pytest.mark.extra
 def test_every_guarantee_is_kept_through_every_kind_of_fault():
     result = run_through(OF_PROCESSES + OF_SERVERS)
-    assert not re.search(r"a lagging replica (never had|had unfinished) \| 0 \|", result.stdout)
+    none = r"Jobs that a lagging replica (never had|had unfinished) \| 0 \|"
+    assert not re.search(none, result.stdout)
 
 
 def run_through(faults, *options):

@@ -56,8 +56,8 @@ def judge(stories):
     return list(violations(Evidence(stories)))
 
 
-def cancelled_after_losing(action):
-    setbacks = [Setback(50, False, Story(actions={action}))]
+def cancelled_after_losing(action, *, job_too=False):
+    setbacks = [Setback(50, job_too, Story(actions={action}))]
     return flow("cancelled", {"charge": Step(False)}, setbacks=setbacks)
 
 
@@ -110,6 +110,7 @@ def test_sound_evidence_passes(stories):
         ({N: GATHERING, CHILD: ENDLESS}, "each other"),
         (UNDONE | {N: flow("cancelled")}, "ended or is held"),
         (UNDONE | {N: cancelled_after_losing("signal")}, "ended or is held"),
+        (UNDONE | {N: cancelled_after_losing("cancel", job_too=True)}, "ended or is held"),
         ({N: GATHERING, CHILD: MARKED}, "held job"),
     ],
 )
