@@ -49,6 +49,13 @@ class CallersTransaction:
         return False
 
     @property
+    def is_usable(self) -> bool:
+        """Whether the connection is inside a transaction that can run a statement."""
+        if self.is_sqlite:
+            return self.has_begun
+        return bool(self.raw.info.transaction_status.name == "INTRANS")
+
+    @property
     def autocommits(self) -> bool:
         """Whether each statement would commit by itself, so that there is nothing to join."""
         mode = getattr(self.raw, "autocommit", None)  # sqlite3 has it since Python 3.12

@@ -21,6 +21,7 @@ from cuebook.model.lanes import READ_COMMITTED
 from cuebook.persistence import migrating
 from cuebook.persistence.connections import callers, qualifying, sqlite
 from cuebook.persistence.connections.ambient import Ambient
+from cuebook.persistence.connections.atomic import in_transaction
 from cuebook.persistence.connections.failures import explained
 from cuebook.persistence.connections.pool import Pool
 from cuebook.persistence.connections.sharing import Sharing, SharingPool
@@ -335,7 +336,8 @@ class Database:
     def writing(self, session: object = None) -> Iterator[sa.Connection]:
         """The caller's transaction or a short one, which gives up on a lock that is not freed."""
         if (connection := self.callers_connection(session)) is not None:
-            yield connection
+            with in_transaction(connection):
+                yield connection
             return
         with self.short_pool.transaction() as connection:
             yield connection

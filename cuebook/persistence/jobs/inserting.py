@@ -217,6 +217,14 @@ def revive(
     return revived
 
 
+def check_revivals(connection: sa.Connection, new: Sequence[NewJob]) -> None:
+    """Raise what a strict `revive` would, before anything is inserted. This saves no job."""
+    earlier: dict[str, Earlier] = {}
+    for chunk in _chunks([job for job in new if job.revive]):
+        earlier |= _find_earlier(connection, chunk)
+    revive(connection, new, earlier, strict=True)
+
+
 def _row(place: int, job: NewJob) -> dict[str, object]:
     row: dict[str, object] = {
         "place": place,

@@ -3,16 +3,21 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
 
 import sqlalchemy as sa
 
 from cuebook.model.errors import LedgerUnavailable
 from cuebook.model.jobs import NewJob, Ticket
-from cuebook.persistence.connections.callers import lender_of
+from cuebook.persistence.connections.atomic import in_transaction, savepoint
 from cuebook.persistence.connections.failures import LedgerContended
 from cuebook.persistence.jobs.groups import open_groups
-from cuebook.persistence.jobs.inserting import CHUNK_ROWS, Earlier, insert_jobs, revive
+from cuebook.persistence.jobs.inserting import (
+    CHUNK_ROWS,
+    Earlier,
+    check_revivals,
+    insert_jobs,
+    revive,
+)
 from cuebook.persistence.jobs.transitions import change_jobs, save_jobs
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.sql import Statement, can_work_while_waiting
@@ -41,6 +46,8 @@ def send(
 
     def store(connection: sa.Connection) -> tuple[dict[str, Earlier], list[Ticket]]:
         nonlocal has_changed_a_job
+        if len(new) > 1 and (isinstance(new, list) or len(new) <= CHUNK_ROWS):
+            check_revivals(connection, new)  # in our transaction too, so that locks have one order
         open_groups(connection, groups)
         earlier, tickets = insert_jobs(connection, new, expects_new=expects_new)
         if earlier:
@@ -52,20 +59,26 @@ def send(
         has_changed_a_job = bool(earlier) and any(j.if_exists and j.id in earlier for j in new)
         return earlier, tickets
 
+    def is_one_write() -> bool:
+        return len(new) == 1 and not (new[0].revive or new[0].if_exists or groups or is_again)
+
     connection, pool = ledger.database.callers_connection(session), ledger.database.short_pool
     if connection is not None:
-        is_lazy = len(new) > CHUNK_ROWS and _can_read_during_insert(connection) and is_simple()
+        is_lazy = len(new) > CHUNK_ROWS and can_work_while_waiting(connection) and is_simple()
         if not is_lazy:
             new = list(new)
         connection.info[restores.HAS_SENT] = True
         ledger.database.ambient.note(restores.HAS_SENT)  # which `session` may be another name for
-        with connection.begin_nested() if is_lazy else nullcontext():
+        with (
+            nullcontext() if is_one_write() else in_transaction(connection),
+            savepoint(connection) if is_lazy else nullcontext(),
+        ):
             earlier, tickets = store(connection)
         ledger.announce(connection, tickets)
         return earlier
     if pool.one_writer:  # whose lock would stop every other write
         new = list(new)
-    alone = len(new) == 1 and not (new[0].revive or new[0].if_exists or groups or is_again)
+    alone = is_one_write()
     expects_new = len(new) > CHUNK_ROWS
     started, tries = time.monotonic(), 1
     while True:
@@ -84,15 +97,6 @@ def send(
             if tries == _TRIES or not (quick or isinstance(error, LedgerContended)):
                 raise
             tries += 1
-
-
-def _can_read_during_insert(connection: sa.Connection) -> bool:
-    """Say whether that would save time on a caller's connection, and a savepoint could undo it.
-
-    On a borrowed connection, SQLAlchemy would give the savepoint the name of one of its owner's.
-    """
-    raw: Any = connection.connection.driver_connection
-    return can_work_while_waiting(connection) and not (raw.autocommit or lender_of(connection))
 
 
 def _await_standbys(connection: sa.Connection) -> None:

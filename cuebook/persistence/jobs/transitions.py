@@ -14,6 +14,7 @@ from cuebook.model.jobs import Ticket
 from cuebook.model.locked_job import LockedJob
 from cuebook.model.records import JobRecord
 from cuebook.model.states import State
+from cuebook.persistence.connections.atomic import in_transaction, savepoint
 from cuebook.persistence.connections.failures import checking_deferred, is_passing, is_refusal
 from cuebook.persistence.connections.pool import Pool
 from cuebook.persistence.jobs.batched_writes import call_row
@@ -159,7 +160,7 @@ def _tell_hooks(ledger: Ledger, connection: sa.Connection, watched: Sequence[Loc
             if job.id in run.overdue:
                 raise TimeoutError(f"it had not returned after {HOOK_LIMIT:g} seconds")
             check = checking_deferred(connection) if run.checked else nullcontext()
-            with connection.begin_nested(), check, restores.sending_again(job.is_marked):
+            with savepoint(connection), check, restores.sending_again(job.is_marked):
                 _call_hooks(ledger, connection, replace(records[job.id], cause=job.cause), run)
         except BaseException as error:
             if connection.invalidated or is_passing(error) or isinstance(error, KeyboardInterrupt):
@@ -187,5 +188,6 @@ def _call_hooks(ledger: Ledger, connection: sa.Connection, record: JobRecord, ru
 def change_as_caller(ledger: Ledger, session: object, work: Callable[[sa.Connection], T]) -> T:
     """Run work that saves jobs in the caller's transaction, or else in a short one of its own."""
     if (connection := ledger.database.callers_connection(session)) is not None:
-        return work(connection)
+        with in_transaction(connection):
+            return work(connection)
     return change_jobs(ledger.database.short_pool, work)

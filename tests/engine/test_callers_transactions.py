@@ -1,0 +1,189 @@
+"""A change is all or nothing on any connection of a caller's, and leaves its savepoints alone."""
+
+import asyncio
+import re
+import sqlite3
+from contextlib import closing, contextmanager
+
+import dramatiq
+import pytest
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import Session
+
+from cuebook import Permanent, WrongState
+from tests.support.backends import only
+from tests.support.waiting import reaches
+
+both = only("sqlite", "postgres")
+
+
+@pytest.fixture
+def doomed(book):
+    @book.actor
+    def doomed(name):
+        raise Permanent("no")
+
+    return doomed
+
+
+@pytest.fixture
+def refused_batch(book, doomed):
+    """Its last message would revive a job that has been erased."""
+    with book.worker():
+        failed = reaches(book, doomed.send_with_options(args=("old",), key="k"), "failed")
+    book.jobs.erase(failed.id)
+    return [doomed.message("good"), doomed.message_with_options(args=("x",), key="k", revive=True)]
+
+
+@contextmanager
+def hosts_connection(book, **options):
+    with sa.create_engine(book.engine.url, poolclass=sa.NullPool, **options).connect() as each:
+        yield each
+
+
+def waiting(book):
+    return sorted(job.args[0] for job in book.jobs.list(state="waiting"))
+
+
+@both
+@pytest.mark.parametrize("as_driver", [False, True])
+def test_the_host_s_savepoint_rolls_back_around_a_hook_that_raised(book, as_driver):
+    actor = book.actor(lambda name: None, actor_name="work", on_change=lambda *_: 1 / 0)
+    sent = actor.send("kept")
+    with book.transaction() as connection, connection.begin_nested() as savepoint:
+        connection.exec_driver_sql("CREATE TABLE written (n integer)")
+        session = connection.connection.driver_connection if as_driver else connection
+        book.jobs.cancel(sent.message_id, session=session)
+        savepoint.rollback()
+    assert not sa.inspect(book.engine).has_table("written")
+    assert waiting(book) == ["kept"]
+
+
+@both
+@pytest.mark.parametrize("kind", ["book's", "host's", "driver's"])
+def test_a_refused_revival_stores_none_of_its_batch(book, doomed, refused_batch, kind):
+    connect = book.engine.connect() if kind == "book's" else hosts_connection(book)
+    with connect as connection, connection.begin():
+        session = connection.connection.driver_connection if kind == "driver's" else connection
+        with pytest.raises(WrongState, match="erased"):
+            doomed.send_many(refused_batch, session=session)
+        doomed.send_with_options(args=("after",), session=session)
+    assert waiting(book) == ["after"]
+
+
+@both
+def test_a_batch_that_may_revive_is_rolled_back_with_its_transaction(book, doomed):
+    assert waiting(book) == []
+    batch = [doomed.message_with_options(args=(key,), key=key, revive=True) for key in "ab"]
+    with hosts_connection(book) as connection:
+        doomed.send_many(batch, session=connection)
+        connection.rollback()
+    assert waiting(book) == []
+
+
+@both
+def test_an_engine_that_is_derived_from_the_book_s_is_joined_before_its_first_write(book, doomed):
+    with Session(book.engine.execution_options(logging_token="web")) as session:
+        doomed.send_with_options(args=("rolled back",), session=session)
+        session.rollback()
+    assert waiting(book) == []
+
+
+@both
+def test_a_refused_revival_stores_none_in_autocommit_mode(book, doomed, refused_batch):
+    with hosts_connection(book, isolation_level="AUTOCOMMIT") as connection:
+        with pytest.raises(WrongState, match="erased"):
+            doomed.send_many(refused_batch, session=connection)
+        doomed.send_with_options(args=("after",), session=connection)
+        assert waiting(book) == ["after"]
+
+
+@only("sqlite")
+def test_a_host_s_unfinished_write_is_kept_in_autocommit_mode(book, doomed):
+    assert waiting(book) == []
+    with hosts_connection(book, isolation_level="AUTOCOMMIT") as connection:
+        connection.exec_driver_sql("CREATE TABLE orders (id integer)")
+        for (n,) in connection.exec_driver_sql("INSERT INTO orders VALUES (1), (2) RETURNING id"):
+            doomed.send_many([doomed.message(n), doomed.message(-n)], session=connection)
+        assert connection.exec_driver_sql("SELECT count(*) FROM orders").scalar() == 2
+    assert waiting(book) == [-2, -1, 1, 2]
+
+
+@only("postgres")
+def test_a_large_batch_that_is_refused_stores_none_though_the_connection_autocommits(book, doomed):
+    with book.transaction() as connection:
+        connection.exec_driver_sql("ALTER TABLE cuebook_jobs ADD CHECK (priority <> 77)")
+    batch = [*map(doomed.message, range(1500)), doomed.message_with_options(args=(0,), priority=77)]
+    connection = book.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+    with connection, pytest.raises(sa.exc.IntegrityError):
+        doomed.send_many(batch, session=connection)
+    assert waiting(book) == []
+
+
+@both
+def test_a_connection_that_autocommits_is_joined_only_once_it_has_begun(book, doomed):
+    assert waiting(book) == []
+    with hosts_connection(book, isolation_level="AUTOCOMMIT") as connection:
+        doomed.send_with_options(args=("alone",), session=connection)
+        connection.rollback()
+        sa.event.listen(connection, "begin", lambda each: each.exec_driver_sql("BEGIN"))
+        doomed.send_with_options(args=("rolled back",), session=connection)
+        connection.exec_driver_sql("ROLLBACK")
+    assert waiting(book) == ["alone"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "driver"),
+    [
+        ("sqlite", "sqlite+aiosqlite"),
+        ("postgres", "postgresql+psycopg"),
+        ("postgres", "postgresql+asyncpg"),
+    ],
+    indirect=["backend"],
+)
+def test_an_async_session_that_autocommits_is_joined_only_once_it_has_begun(book, doomed, driver):
+    async def produce():
+        url = book.engine.url.set(drivername=driver)
+        engine = create_async_engine(url, isolation_level="AUTOCOMMIT")
+        async with AsyncSession(engine) as session:
+            group = dramatiq.group([doomed.message("one"), doomed.message("two")])
+            await book.asend(group, session=session)
+            await session.execute(sa.text("BEGIN"))
+            await doomed.asend_with_options(args=("rolled back",), session=session)
+            await session.execute(sa.text("ROLLBACK"))
+        await engine.dispose()
+
+    assert waiting(book) == []
+    asyncio.run(produce())
+    assert waiting(book) == ["one", "two"]
+
+
+@both
+@pytest.mark.parametrize("options", [{}, {"isolation_level": "AUTOCOMMIT"}], ids=str)
+def test_a_job_is_locked_from_its_reading_until_its_change(book, doomed, options):
+    sent, was_locked = doomed.send("any"), []
+
+    def is_locked():
+        if book.engine.name == "sqlite":
+            with closing(sqlite3.connect(book.engine.url.database, timeout=0)) as other:
+                try:
+                    other.execute("BEGIN IMMEDIATE")
+                except sqlite3.OperationalError:
+                    return True
+                return False
+        with hosts_connection(book) as other:
+            free = other.exec_driver_sql("SELECT 1 FROM cuebook_jobs FOR UPDATE SKIP LOCKED")
+            return free.all() == []
+
+    def look(connection, cursor, statement, *rest):
+        if re.match(r"INSERT INTO \S*cuebook_", statement):  # the first write, of the action
+            was_locked.append(is_locked())
+
+    sa.event.listen(sa.Engine, "before_cursor_execute", look)
+    try:
+        with hosts_connection(book, **options) as connection, connection.begin():
+            book.jobs.cancel(sent.message_id, session=connection)
+    finally:
+        sa.event.remove(sa.Engine, "before_cursor_execute", look)
+    assert set(was_locked) == {True}
