@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
-from cuebook import Permanent, WrongState
+from cuebook import CuebookError, Permanent, WrongState
 from tests.support.backends import only
 from tests.support.waiting import reaches
 
@@ -187,3 +187,36 @@ def test_a_job_is_locked_from_its_reading_until_its_change(book, doomed, options
     finally:
         sa.event.remove(sa.Engine, "before_cursor_execute", look)
     assert set(was_locked) == {True}
+
+
+@both
+@pytest.mark.parametrize("level", ["AUTOCOMMIT", "autocommit"])
+def test_the_book_s_engine_needs_no_commit_in_autocommit_mode(book, doomed, refused_batch, level):
+    with book.engine.execution_options(isolation_level=level).connect() as connection:
+        connection.exec_driver_sql("CREATE TABLE orders (id integer)")
+        doomed.send_with_options(args=("one",), session=connection)
+        doomed.send_many([doomed.message("two"), doomed.message("three")], session=connection)
+        with pytest.raises(WrongState, match="erased"):
+            doomed.send_many(refused_batch, session=connection)
+    with book.engine.connect() as connection:  # the same one, which no longer autocommits
+        doomed.send_with_options(args=("rolled back",), session=connection)
+    assert waiting(book) == ["one", "three", "two"]
+    assert sa.inspect(book.engine).has_table("orders")
+
+
+@only("sqlite")
+@pytest.mark.parametrize("kind", ["host's", "driver's", "autocommit"])
+def test_the_caller_is_told_when_a_hook_makes_sqlite_roll_back(book, kind):
+    def insert_twice(connection, record):
+        connection.exec_driver_sql("INSERT OR ROLLBACK INTO orders VALUES (1), (1)")
+
+    sent = book.actor(lambda name: None, actor_name="work", on_change=insert_twice).send("kept")
+    with book.transaction() as connection:
+        connection.exec_driver_sql("CREATE TABLE orders (id integer PRIMARY KEY)")
+    options = {"isolation_level": "AUTOCOMMIT"} if kind == "autocommit" else {}
+    with hosts_connection(book, **options) as connection, connection.begin():
+        session = connection.connection.driver_connection if kind == "driver's" else connection
+        error = sa.exc.IntegrityError if kind == "driver's" else CuebookError
+        with pytest.raises(error, match=r"INSERT OR ROLLBACK|on_change made SQLite roll back"):
+            book.jobs.cancel(sent.message_id, session=session)
+    assert waiting(book) == ["kept"]

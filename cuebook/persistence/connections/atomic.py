@@ -51,6 +51,12 @@ def savepoint(connection: sa.Connection) -> Iterator[None]:
             connection.exec_driver_sql("RELEASE SAVEPOINT cuebook_borrowed")
 
 
+def is_in_sqlite_transaction(connection: sa.Connection) -> bool:
+    """Say whether SQLite has a transaction open. An error may end one, savepoints and all."""
+    raw: Any = connection.connection.driver_connection
+    return connection.dialect.name == "sqlite" and bool(raw.in_transaction)
+
+
 def _begin_on_sqlite(connection: sa.Connection) -> bool:
     """Begin a transaction if even a write begins none, and say whether it did."""
     raw: Any = connection.connection.driver_connection

@@ -120,7 +120,7 @@ def _notice_rollback(context: sa.engine.ExceptionContext) -> None:
 
 def _begin_at_first_write(
     before_waiting: Callable[[], object],
-    connection: object,
+    connection: sa.Connection,
     cursor: sqlite3.Cursor,
     sql: str,
     values: object,
@@ -135,7 +135,9 @@ def _begin_at_first_write(
         return
     if _FOR_UPDATE in sql or not (_is_select(context) or _NEEDS_NO_LOCK.match(sql)):
         before_waiting()
-        cursor.execute(BEGIN)
+        level = connection.get_execution_options().get("isolation_level")
+        if str(level).upper() != "AUTOCOMMIT":  # in which no commit would follow
+            cursor.execute(BEGIN)
 
 
 def _is_select(context: Any) -> bool:
