@@ -1,7 +1,8 @@
 """Runs background jobs that touch the outside world.
 
 Build a `Cuebook`, and declare actors with `@book.actor`. Inside one, `current_job()` gives the
-`Job`, whose `effect` makes an outside call that is never blindly repeated.
+`Job`, whose `effect` makes an outside call that is never blindly repeated. To read and
+change what was sent, see `help(book.jobs)`, `help(book.lanes)` and `help(book.actions)`.
 
 Durations are seconds or a `timedelta`, except for Dramatiq's own options, such as `delay`, whose
 numbers are milliseconds. Any call that uses the database may raise `LedgerUnavailable` or

@@ -6,6 +6,8 @@ reader is in `around/PAGE/`: files for the blocks to be added to, and a `check.p
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -49,6 +51,20 @@ def test_a_pages_examples_run(page, tmp_path):
 def test_the_examples_that_have_sql_run_on_postgresql(name, book, tmp_path):
     run_examples(f"docs/guides/{name}.md", tmp_path)
     assert book.jobs.list(state="completed")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "diff" in dict(blocks(page))])
+def test_the_new_side_of_a_diff_runs(page, tmp_path):
+    lines = "".join(code for label, code in blocks(page) if label == "diff").splitlines()
+    program = [
+        "from datetime import timedelta",
+        "from cuebook import Cuebook, Rate, Retry",
+        *(line[1:] for line in lines if not line.startswith("-")),
+        "print(len(book.jobs.list()))",
+    ]
+    code = "\n".join(program)
+    stored = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert int(stored) == code.count(".send(")
 
 
 def test_no_example_escapes_under_another_label():
