@@ -3,7 +3,7 @@
 import asyncio
 import re
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import dramatiq
 import pytest
@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
-from cuebook import CuebookError, Permanent, WrongState
+from cuebook import CuebookError, InvalidInput, Permanent, WrongState
 from tests.support.backends import only
 from tests.support.waiting import reaches
 
@@ -160,8 +160,9 @@ def test_an_async_session_that_autocommits_is_joined_only_once_it_has_begun(book
 
 
 @both
-@pytest.mark.parametrize("options", [{}, {"isolation_level": "AUTOCOMMIT"}], ids=str)
-def test_a_job_is_locked_from_its_reading_until_its_change(book, doomed, options):
+@pytest.mark.parametrize("kind", ["plain", "autocommit", "savepoint"])
+def test_a_job_is_locked_from_its_reading_until_its_change(book, doomed, kind):
+    options = {"isolation_level": "AUTOCOMMIT"} if kind == "autocommit" else {}
     sent, was_locked = doomed.send("any"), []
 
     def is_locked():
@@ -183,6 +184,8 @@ def test_a_job_is_locked_from_its_reading_until_its_change(book, doomed, options
     sa.event.listen(sa.Engine, "before_cursor_execute", look)
     try:
         with hosts_connection(book, **options) as connection, connection.begin():
+            if kind == "savepoint":  # with which SQLite begins a transaction, but takes no lock
+                connection.begin_nested()
             book.jobs.cancel(sent.message_id, session=connection)
     finally:
         sa.event.remove(sa.Engine, "before_cursor_execute", look)
@@ -219,4 +222,25 @@ def test_the_caller_is_told_when_a_hook_makes_sqlite_roll_back(book, kind):
         error = sa.exc.IntegrityError if kind == "driver's" else CuebookError
         with pytest.raises(error, match=r"INSERT OR ROLLBACK|on_change made SQLite roll back"):
             book.jobs.cancel(sent.message_id, session=session)
+    assert waiting(book) == ["kept"]
+
+
+@both
+def test_the_book_s_transaction_rolls_back_though_its_engine_autocommits(book, doomed):
+    book.engine.update_execution_options(isolation_level="AUTOCOMMIT")
+    with suppress(ZeroDivisionError), book.transaction():
+        doomed.send("rolled back")
+        raise ZeroDivisionError
+    assert waiting(book) == []
+
+
+@only("sqlite")
+def test_a_job_is_not_changed_where_its_hook_could_not_run(book):
+    sent = book.actor(lambda name: None, actor_name="work", on_change=lambda *_: None).send("kept")
+    with book.engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
+        connection.exec_driver_sql("CREATE TABLE orders (id integer)")
+        with connection.exec_driver_sql("INSERT INTO orders VALUES (1), (2) RETURNING id") as rows:
+            with pytest.raises(InvalidInput, match="unfinished write"):
+                book.jobs.cancel(sent.message_id, session=connection)
+            assert rows.scalars().all() == [1, 2]
     assert waiting(book) == ["kept"]

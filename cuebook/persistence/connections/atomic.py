@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from cuebook.model.errors import InvalidInput
 from cuebook.persistence.connections.callers import lender_of
 from cuebook.persistence.sql import RUNNER
 
@@ -51,6 +52,12 @@ def savepoint(connection: sa.Connection) -> Iterator[None]:
             connection.exec_driver_sql("RELEASE SAVEPOINT cuebook_borrowed")
 
 
+def check_savepoints(connection: sa.Connection) -> None:
+    """Raise if `in_transaction` could begin no transaction, so that no savepoint can be taken."""
+    if connection.dialect.name == "sqlite" and not is_in_sqlite_transaction(connection):
+        raise InvalidInput("session= has an unfinished write: read all of its rows first")
+
+
 def is_in_sqlite_transaction(connection: sa.Connection) -> bool:
     """Say whether SQLite has a transaction open. An error may end one, savepoints and all."""
     raw: Any = connection.connection.driver_connection
@@ -60,8 +67,7 @@ def is_in_sqlite_transaction(connection: sa.Connection) -> bool:
 def _begin_on_sqlite(connection: sa.Connection) -> bool:
     """Begin a transaction if even a write begins none, and say whether it did."""
     raw: Any = connection.connection.driver_connection
-    if not raw.in_transaction:
-        connection.exec_driver_sql(_TAKE_WRITE_LOCK)
+    connection.exec_driver_sql(_TAKE_WRITE_LOCK)  # first, since a write after a read cannot wait
     if raw.in_transaction:
         return False
     try:

@@ -165,6 +165,11 @@ def lender_of(connection: sa.Connection) -> CallersTransaction | None:
     return pooled.transaction if isinstance(pooled, Borrowed) else None
 
 
+def asks_for_autocommit(connection: sa.Connection) -> bool:
+    """Say whether a host has set that execution option, on the connection or on its engine."""
+    return str(connection.get_execution_options().get("isolation_level")).upper() == "AUTOCOMMIT"
+
+
 def of_driver(session: object) -> CallersTransaction | None:
     """Return the transaction of a psycopg or sqlite3 connection, or None for anything else."""
     if isinstance(session, CallersTransaction):

@@ -292,7 +292,10 @@ class Database:
     def connect(self, isolation: str | None) -> sa.Connection:
         """Take a connection from the host's pool. SQLite has only one isolation to offer."""
         connection = self.engine.connect()
-        if isolation is None or self.is_sqlite or callers.lender_of(connection):
+        if isolation is None or self.is_sqlite:
+            autocommits = callers.asks_for_autocommit(connection)
+            isolation = connection.default_isolation_level if autocommits else None
+        if isolation is None or callers.lender_of(connection):
             return connection
         return connection.execution_options(isolation_level=isolation.upper())
 

@@ -14,6 +14,7 @@ from sqlalchemy import event
 from sqlalchemy.dialects.sqlite.base import SQLiteCompiler
 
 from cuebook.model.errors import ConfigurationError, LedgerUnavailable
+from cuebook.persistence.connections.callers import asks_for_autocommit
 from cuebook.persistence.connections.sqlite_severing import SeverableConnection
 from cuebook.persistence.connections.sqlite_severing import sever as sever  # a driver's part
 
@@ -135,8 +136,7 @@ def _begin_at_first_write(
         return
     if _FOR_UPDATE in sql or not (_is_select(context) or _NEEDS_NO_LOCK.match(sql)):
         before_waiting()
-        level = connection.get_execution_options().get("isolation_level")
-        if str(level).upper() != "AUTOCOMMIT":  # in which no commit would follow
+        if not asks_for_autocommit(connection):  # in which no commit would follow
             cursor.execute(BEGIN)
 
 
