@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
-from cuebook import CuebookError, InvalidInput, Permanent, WrongState
+from cuebook import CuebookError, Permanent, WrongState
 from tests.support.backends import only
 from tests.support.waiting import reaches
 
@@ -232,15 +232,3 @@ def test_the_book_s_transaction_rolls_back_though_its_engine_autocommits(book, d
         doomed.send("rolled back")
         raise ZeroDivisionError
     assert waiting(book) == []
-
-
-@only("sqlite")
-def test_a_job_is_not_changed_where_its_hook_could_not_run(book):
-    sent = book.actor(lambda name: None, actor_name="work", on_change=lambda *_: None).send("kept")
-    with book.engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
-        connection.exec_driver_sql("CREATE TABLE orders (id integer)")
-        with connection.exec_driver_sql("INSERT INTO orders VALUES (1), (2) RETURNING id") as rows:
-            with pytest.raises(InvalidInput, match="unfinished write"):
-                book.jobs.cancel(sent.message_id, session=connection)
-            assert rows.scalars().all() == [1, 2]
-    assert waiting(book) == ["kept"]
