@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
-from cuebook import CuebookError, Permanent, WrongState
+from cuebook import CuebookError, InvalidInput, Permanent, WrongState
 from tests.support.backends import only
 from tests.support.waiting import reaches
 
@@ -232,3 +232,25 @@ def test_the_book_s_transaction_rolls_back_though_its_engine_autocommits(book, d
         doomed.send("rolled back")
         raise ZeroDivisionError
     assert waiting(book) == []
+
+
+@only("sqlite")
+def test_a_job_is_not_changed_where_its_hook_could_not_run(book):
+    sent = book.actor(lambda name: None, actor_name="work", on_change=lambda *_: None).send("kept")
+    with book.engine.execution_options(isolation_level="AUTOCOMMIT").connect() as connection:
+        connection.exec_driver_sql("CREATE TABLE orders (id integer)")
+        with connection.exec_driver_sql("INSERT INTO orders VALUES (1), (2) RETURNING id") as rows:
+            with pytest.raises(InvalidInput, match="unfinished write"):
+                book.jobs.cancel(sent.message_id, session=connection)
+            assert rows.scalars().all() == [1, 2]
+    assert waiting(book) == ["kept"]
+
+
+@only("sqlite")
+def test_a_locking_read_takes_the_write_lock_though_another_engine_ran_it_first(book):
+    query = sa.select(sa.literal_column("'locking read'")).with_for_update()
+    with book.broker.ledger.database.short_pool.read() as connection:
+        connection.execute(query)
+    with book.transaction() as connection:
+        connection.execute(query)
+        assert connection.connection.driver_connection.in_transaction

@@ -19,7 +19,9 @@ class _CompiledStatements(sa.util.LRUCache):
 
 
 def _by_kind(dialect, *rest):
-    return type(dialect), dialect.paramstyle, dialect.server_version_info, *rest
+    # On SQLite, only the compiler of a host's engine marks a locking read.
+    kind = type(dialect), dialect.statement_compiler
+    return *kind, dialect.paramstyle, dialect.server_version_info, *rest
 
 
 def share_compiled_statements():

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from cuebook.model.errors import InvalidInput
 from cuebook.persistence.connections.callers import lender_of
 from cuebook.persistence.sql import RUNNER
 
@@ -49,6 +50,12 @@ def savepoint(connection: sa.Connection) -> Iterator[None]:
     finally:
         if (lender := lender_of(connection)) and lender.is_usable:
             connection.exec_driver_sql("RELEASE SAVEPOINT cuebook_borrowed")
+
+
+def check_savepoints(connection: sa.Connection) -> None:
+    """Raise if `in_transaction` could begin no transaction, so that no savepoint can be taken."""
+    if connection.dialect.name == "sqlite" and not is_in_sqlite_transaction(connection):
+        raise InvalidInput("session= has an unfinished write: read all of its rows first")
 
 
 def is_in_sqlite_transaction(connection: sa.Connection) -> bool:

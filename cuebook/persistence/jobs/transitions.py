@@ -16,6 +16,7 @@ from cuebook.model.locked_job import LockedJob
 from cuebook.model.records import JobRecord
 from cuebook.model.states import State
 from cuebook.persistence.connections.atomic import (
+    check_savepoints,
     in_transaction,
     is_in_sqlite_transaction,
     savepoint,
@@ -114,6 +115,8 @@ def _save(ledger: Ledger, connection: sa.Connection, locked: Sequence[LockedJob]
         if ledger.catalog.knows(job.actor):
             job.watched = ledger.catalog.is_watched(job.lane, job.actor)
         ledger.check_hook(job)
+    if watched := list(filter(ledger.has_hook, moved)):
+        check_savepoints(connection)
     for job in locked:
         if job.edited:
             ledger.codec.seal_errors(job)
@@ -121,7 +124,7 @@ def _save(ledger: Ledger, connection: sa.Connection, locked: Sequence[LockedJob]
     add_history(connection, [job for job in locked if job.history])
     _save_rows(connection, [job for job in locked if job.edited])
     erase(connection, [job for job in locked if job.is_erasing])
-    _tell_hooks(ledger, connection, list(filter(ledger.has_hook, moved)))
+    _tell_hooks(ledger, connection, watched)
     tickets = [
         Ticket(job.priority, job.run_at, job.number, job.lane, job.run_at - job.now)
         for job in locked
