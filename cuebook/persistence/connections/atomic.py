@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from cuebook.model.errors import InvalidInput
+from cuebook.model.errors import InvalidInput, LedgerUnavailable
 from cuebook.persistence.connections.callers import lender_of
 from cuebook.persistence.sql import RUNNER
 
@@ -39,6 +39,8 @@ def in_transaction(connection: sa.Connection) -> Iterator[None]:
 def savepoint(connection: sa.Connection) -> Iterator[None]:
     """Undo the block's writes if it raises. The transaction must have begun, and stays usable.
 
+    If an error makes SQLite roll all of it back, this raises `LedgerUnavailable`.
+
     SQLAlchemy numbers a borrowed connection's savepoints afresh, and keeps one that it has rolled
     back to, which would hide the owner's of that name. Releasing an outer one drops it.
     """
@@ -47,6 +49,10 @@ def savepoint(connection: sa.Connection) -> Iterator[None]:
     try:
         with connection.begin_nested():
             yield
+    except sa.exc.DBAPIError as error:
+        if _is_outside_sqlite_transaction(connection):
+            raise LedgerUnavailable("an error made SQLite roll back the transaction") from error
+        raise
     finally:
         if (lender := lender_of(connection)) and lender.is_usable:
             connection.exec_driver_sql("RELEASE SAVEPOINT cuebook_borrowed")
@@ -54,21 +60,22 @@ def savepoint(connection: sa.Connection) -> Iterator[None]:
 
 def check_savepoints(connection: sa.Connection) -> None:
     """Raise if `in_transaction` could begin no transaction, so that no savepoint can be taken."""
-    if connection.dialect.name == "sqlite" and not is_in_sqlite_transaction(connection):
+    if _is_outside_sqlite_transaction(connection):
         raise InvalidInput("session= has an unfinished write: read all of its rows first")
 
 
-def is_in_sqlite_transaction(connection: sa.Connection) -> bool:
-    """Say whether SQLite has a transaction open. An error may end one, savepoints and all."""
-    raw: Any = connection.connection.driver_connection
-    return connection.dialect.name == "sqlite" and bool(raw.in_transaction)
+def _is_outside_sqlite_transaction(connection: sa.Connection) -> bool:
+    """Say whether this is SQLite, with no transaction. An error may end one, savepoints and all."""
+    if connection.dialect.name != "sqlite":
+        return False
+    raw: Any = None if connection.invalidated else connection.connection.driver_connection
+    return raw is None or not raw.in_transaction
 
 
 def _begin_on_sqlite(connection: sa.Connection) -> bool:
     """Begin a transaction if even a write begins none, and say whether it did."""
-    raw: Any = connection.connection.driver_connection
     connection.exec_driver_sql(_TAKE_WRITE_LOCK)  # first, since a write after a read cannot wait
-    if raw.in_transaction:
+    if not _is_outside_sqlite_transaction(connection):
         return False
     try:
         connection.exec_driver_sql("SAVEPOINT cuebook")

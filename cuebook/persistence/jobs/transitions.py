@@ -10,17 +10,11 @@ from typing import TypeVar
 import sqlalchemy as sa
 
 from cuebook.model.endings import describe
-from cuebook.model.errors import CuebookError
 from cuebook.model.jobs import Ticket
 from cuebook.model.locked_job import LockedJob
 from cuebook.model.records import JobRecord
 from cuebook.model.states import State
-from cuebook.persistence.connections.atomic import (
-    check_savepoints,
-    in_transaction,
-    is_in_sqlite_transaction,
-    savepoint,
-)
+from cuebook.persistence.connections.atomic import check_savepoints, in_transaction, savepoint
 from cuebook.persistence.connections.failures import checking_deferred, is_passing, is_refusal
 from cuebook.persistence.connections.pool import Pool
 from cuebook.persistence.jobs.batched_writes import call_row
@@ -163,7 +157,6 @@ def _tell_hooks(ledger: Ledger, connection: sa.Connection, watched: Sequence[Loc
     records = {record.id: record for record in read_records(connection, query, ledger.codec)}
     run = _hooks.get() or _Hooks()
     run.called = True
-    is_callers_on_sqlite = _hooks.get() is None and is_in_sqlite_transaction(connection)
     for job in watched:
         try:
             if job.id in run.overdue:
@@ -174,8 +167,6 @@ def _tell_hooks(ledger: Ledger, connection: sa.Connection, watched: Sequence[Loc
         except BaseException as error:
             if connection.invalidated or is_passing(error) or isinstance(error, KeyboardInterrupt):
                 raise
-            if is_callers_on_sqlite and not is_in_sqlite_transaction(connection):
-                raise CuebookError("on_change made SQLite roll back your transaction") from error
             job.move(State.HELD)
             job.error = f"on_change raised {describe(error)}"
             ledger.codec.seal_errors(job)
