@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
-from cuebook import CuebookError, InvalidInput, Permanent, WrongState
+from cuebook import InvalidInput, LedgerUnavailable, Permanent, WrongState
 from tests.support.backends import only
 from tests.support.waiting import reaches
 
@@ -219,8 +219,7 @@ def test_the_caller_is_told_when_a_hook_makes_sqlite_roll_back(book, kind):
     options = {"isolation_level": "AUTOCOMMIT"} if kind == "autocommit" else {}
     with hosts_connection(book, **options) as connection, connection.begin():
         session = connection.connection.driver_connection if kind == "driver's" else connection
-        error = sa.exc.IntegrityError if kind == "driver's" else CuebookError
-        with pytest.raises(error, match=r"INSERT OR ROLLBACK|on_change made SQLite roll back"):
+        with pytest.raises(LedgerUnavailable, match="made SQLite roll back"):
             book.jobs.cancel(sent.message_id, session=session)
     assert waiting(book) == ["kept"]
 
@@ -254,3 +253,22 @@ def test_a_locking_read_takes_the_write_lock_though_another_engine_ran_it_first(
     with book.transaction() as connection:
         connection.execute(query)
         assert connection.connection.driver_connection.in_transaction
+
+
+@only("sqlite")
+@pytest.mark.parametrize("by", ["worker", "operator"])
+def test_a_hook_that_makes_sqlite_roll_back_our_own_transaction_holds_its_job(book, by):
+    def insert_twice(connection, record):
+        connection.exec_driver_sql("INSERT OR ROLLBACK INTO orders VALUES (1), (1)")
+
+    @book.actor(on_change=insert_twice)
+    def refuse():
+        raise Permanent("no")
+
+    with book.transaction() as connection:
+        connection.exec_driver_sql("CREATE TABLE orders (id integer PRIMARY KEY)")
+    sent = refuse.send()
+    if by == "operator":
+        book.jobs.cancel(sent.message_id)
+    with book.worker():
+        assert reaches(book, sent, "held").error.startswith("on_change raised IntegrityError")

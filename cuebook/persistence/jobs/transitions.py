@@ -53,7 +53,8 @@ class _Hooks:
     limiter: Limiter | None = None
     called: bool = False
     checked: bool = False
-    overdue: set[str] = field(default_factory=set)  # the IDs of their jobs
+    # The errors of hooks that took the whole transaction with them, by their jobs' IDs.
+    fatal: dict[str, BaseException] = field(default_factory=dict)
 
 
 _hooks: ContextVar[_Hooks | None] = ContextVar("cuebook_hooks", default=None)
@@ -68,12 +69,13 @@ def change_jobs(
     """Run work that saves jobs in a transaction of its own, and return its result.
 
     A deferred constraint may refuse at the commit what an `on_change` hook wrote, and a hook may
-    outlast the `limiter`. The work then runs again, in such a way that only that job is held.
+    outlast the `limiter`, or break a constraint for which SQLite rolls everything back. The work
+    then runs again, in such a way that only that job is held.
     """
     token = _hooks.set(run := _Hooks(limiter))
     try:
         while True:
-            committing, overdue = False, len(run.overdue)
+            committing, fatal = False, len(run.fatal)
             try:
                 with pool.transaction(lock_wait) as connection:
                     result, committing = work(connection), True
@@ -81,7 +83,7 @@ def change_jobs(
             except (Exception, Overdue) as error:
                 if committing and run.called and not run.checked and is_refusal(error):
                     run.checked = True
-                elif len(run.overdue) == overdue:
+                elif len(run.fatal) == fatal:
                     raise
     finally:
         _hooks.reset(token)
@@ -158,19 +160,26 @@ def _tell_hooks(ledger: Ledger, connection: sa.Connection, watched: Sequence[Loc
     run = _hooks.get() or _Hooks()
     run.called = True
     for job in watched:
+        if job.id in run.fatal:
+            _hold(ledger, connection, job, run.fatal[job.id])
+            continue
         try:
-            if job.id in run.overdue:
-                raise TimeoutError(f"it had not returned after {HOOK_LIMIT:g} seconds")
             check = checking_deferred(connection) if run.checked else nullcontext()
             with savepoint(connection), check, restores.sending_again(job.is_marked):
                 _call_hooks(ledger, connection, replace(records[job.id], cause=job.cause), run)
         except BaseException as error:
+            if connection.invalidated and isinstance(error.__cause__, sa.exc.IntegrityError):
+                run.fatal[job.id] = error.__cause__
             if connection.invalidated or is_passing(error) or isinstance(error, KeyboardInterrupt):
                 raise
-            job.move(State.HELD)
-            job.error = f"on_change raised {describe(error)}"
-            ledger.codec.seal_errors(job)
-            _save_rows(connection, [job])
+            _hold(ledger, connection, job, error)
+
+
+def _hold(ledger: Ledger, connection: sa.Connection, job: LockedJob, error: BaseException) -> None:
+    job.move(State.HELD)
+    job.error = f"on_change raised {describe(error)}"
+    ledger.codec.seal_errors(job)
+    _save_rows(connection, [job])
 
 
 def _call_hooks(ledger: Ledger, connection: sa.Connection, record: JobRecord, run: _Hooks) -> None:
@@ -182,7 +191,8 @@ def _call_hooks(ledger: Ledger, connection: sa.Connection, record: JobRecord, ru
             try:
                 run.limiter(partial(hook, connection, record), HOOK_LIMIT)
             except Overdue:
-                run.overdue.add(record.id)
+                late = TimeoutError(f"it had not returned after {HOOK_LIMIT:g} seconds")
+                run.fatal[record.id] = late
                 ledger.database.give_up(connection)
                 raise
 
