@@ -85,7 +85,8 @@ class BulkChange:
         refusals: list[str] = []
         locked = lock_jobs(connection, batch)
         still_match = set(queries.numbers(connection, self.wanted, among=batch))
-        changed = [job for job in locked if job.number in still_match and self._try(job, refusals)]
+        matching = [job for job in locked if job.number in still_match]
+        changed = [job for job in matching if self._try(connection, job, refusals)]
         if not self.dry_run:
             record_action(connection, self._action, changed)
             if self.command.change is None:
@@ -95,10 +96,10 @@ class BulkChange:
                 save_jobs(self.ledger, connection, changed + erased_again)
         return [job.number for job in changed], refusals
 
-    def _try(self, job: LockedJob, refusals: list[str]) -> bool:
+    def _try(self, connection: sa.Connection, job: LockedJob, refusals: list[str]) -> bool:
         try:
             (self.command.change or check_removable)(job)
-            check_change(job, self.ledger)
+            check_change(job, self.ledger, connection)
         except (WrongState, InvalidInput) as refusal:
             refusals.append(str(refusal))
             return False

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+import sqlalchemy as sa
+
 from cuebook.model.checks import known_names, label
 from cuebook.model.effects import CallOutcome, IfUnknown, count_calls, effects_of, quiet_at
 from cuebook.model.errors import InvalidInput, WrongState
@@ -19,6 +21,7 @@ from cuebook.model.records import to_datetime
 from cuebook.model.states import FINISHED, State
 from cuebook.model.steps import Undo
 from cuebook.persistence.actions import Action
+from cuebook.persistence.connections.atomic import check_savepoints
 from cuebook.persistence.ledger import Ledger
 from cuebook.persistence.payloads import Codec
 
@@ -124,12 +127,14 @@ def check_key(job: LockedJob, codec: Codec) -> None:
         raise WrongState(f"job {job.id} is encrypted, so this needs CUEBOOK_PAYLOAD_KEYS")
 
 
-def check_change(job: LockedJob, ledger: Ledger) -> None:
+def check_change(job: LockedJob, ledger: Ledger, connection: sa.Connection) -> None:
     """Refuse a change that this process cannot save, and encrypt any result that it brings.
 
     Saving would refuse too, but only after the action was recorded, and for a whole batch.
     """
     ledger.check_hook(job)
+    if job.moved and ledger.has_hook(job):
+        check_savepoints(connection)
     for call in [job.calls[token] for token in job.edited_calls]:
         if call.result and call.result != "null" and not key_id_of(call.result):
             check_key(job, ledger.codec)

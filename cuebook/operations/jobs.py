@@ -354,7 +354,7 @@ class Jobs:
         def work(connection: sa.Connection) -> JobRecord | None:
             job = _lock(connection, id)
             change(job)
-            commands.check_change(job, self._ledger)
+            commands.check_change(job, self._ledger, connection)
             if job.edited or job.edited_calls:
                 record_action(connection, done, [job])  # first, so that `on_change` sees it
             save_jobs(self._ledger, connection, [job])

@@ -207,12 +207,30 @@ def test_the_book_s_engine_needs_no_commit_in_autocommit_mode(book, doomed, refu
     assert sa.inspect(book.engine).has_table("orders")
 
 
+@pytest.fixture(params=["raises", "raises another", "ignores", "writes again", "bypasses"])
+def insert_twice(request):
+    """Gives a hook that makes SQLite roll back, in each way that it may treat the error."""
+
+    def hook(connection, record):
+        statement = "INSERT OR ROLLBACK INTO orders VALUES (1), (1)"
+        if request.param == "bypasses":
+            connection.connection.driver_connection.execute(statement)
+        try:
+            connection.exec_driver_sql(statement)
+        except sa.exc.IntegrityError:
+            if request.param == "raises":
+                raise
+            if request.param == "raises another":
+                raise ValueError("twice") from None
+            if request.param == "writes again":
+                connection.exec_driver_sql("INSERT INTO orders VALUES (2)")
+
+    return hook
+
+
 @only("sqlite")
 @pytest.mark.parametrize("kind", ["host's", "driver's", "autocommit"])
-def test_the_caller_is_told_when_a_hook_makes_sqlite_roll_back(book, kind):
-    def insert_twice(connection, record):
-        connection.exec_driver_sql("INSERT OR ROLLBACK INTO orders VALUES (1), (1)")
-
+def test_the_caller_is_told_when_a_hook_makes_sqlite_roll_back(book, kind, insert_twice):
     sent = book.actor(lambda name: None, actor_name="work", on_change=insert_twice).send("kept")
     with book.transaction() as connection:
         connection.exec_driver_sql("CREATE TABLE orders (id integer PRIMARY KEY)")
@@ -242,7 +260,7 @@ def test_a_job_is_not_changed_where_its_hook_could_not_run(book):
             with pytest.raises(InvalidInput, match="unfinished write"):
                 book.jobs.cancel(sent.message_id, session=connection)
             assert rows.scalars().all() == [1, 2]
-    assert waiting(book) == ["kept"]
+    assert (waiting(book), book.actions.list(sent.message_id)) == (["kept"], [])
 
 
 @only("sqlite")
@@ -257,10 +275,7 @@ def test_a_locking_read_takes_the_write_lock_though_another_engine_ran_it_first(
 
 @only("sqlite")
 @pytest.mark.parametrize("by", ["worker", "operator"])
-def test_a_hook_that_makes_sqlite_roll_back_our_own_transaction_holds_its_job(book, by):
-    def insert_twice(connection, record):
-        connection.exec_driver_sql("INSERT OR ROLLBACK INTO orders VALUES (1), (1)")
-
+def test_a_hook_that_makes_sqlite_roll_back_our_transaction_holds_its_job(book, by, insert_twice):
     @book.actor(on_change=insert_twice)
     def refuse():
         raise Permanent("no")
@@ -271,4 +286,4 @@ def test_a_hook_that_makes_sqlite_roll_back_our_own_transaction_holds_its_job(bo
     if by == "operator":
         book.jobs.cancel(sent.message_id)
     with book.worker():
-        assert reaches(book, sent, "held").error.startswith("on_change raised IntegrityError")
+        assert reaches(book, sent, "held").error.startswith("on_change raised")

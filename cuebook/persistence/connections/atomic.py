@@ -14,6 +14,10 @@ _IDLE = 0  # libpq's status outside a transaction, as psycopg 2 and 3 give it
 _TAKE_WRITE_LOCK = "UPDATE cuebook_ledger SET rowid = rowid WHERE 0"
 
 
+class RolledBack(LedgerUnavailable):
+    """An error made SQLite roll back the whole transaction, savepoints and all."""
+
+
 @contextmanager
 def in_transaction(connection: sa.Connection) -> Iterator[None]:
     """Run the block in the connection's transaction, or if it autocommits, in one for the block.
@@ -39,7 +43,7 @@ def in_transaction(connection: sa.Connection) -> Iterator[None]:
 def savepoint(connection: sa.Connection) -> Iterator[None]:
     """Undo the block's writes if it raises. The transaction must have begun, and stays usable.
 
-    If an error makes SQLite roll all of it back, this raises `LedgerUnavailable`.
+    If an error makes SQLite roll all of it back, this raises `RolledBack`.
 
     SQLAlchemy numbers a borrowed connection's savepoints afresh, and keeps one that it has rolled
     back to, which would hide the owner's of that name. Releasing an outer one drops it.
@@ -47,15 +51,18 @@ def savepoint(connection: sa.Connection) -> Iterator[None]:
     if lender_of(connection):
         connection.exec_driver_sql("SAVEPOINT cuebook_borrowed")
     try:
-        with connection.begin_nested():
-            yield
-    except sa.exc.DBAPIError as error:
-        if _is_outside_sqlite_transaction(connection):
-            raise LedgerUnavailable("an error made SQLite roll back the transaction") from error
+        try:
+            with connection.begin_nested():
+                yield
+        finally:
+            if (lender := lender_of(connection)) and lender.is_usable:
+                connection.exec_driver_sql("RELEASE SAVEPOINT cuebook_borrowed")
+    except Exception as error:
+        # If the block caught the error and wrote again, another transaction has begun.
+        is_another = str(getattr(error, "orig", "")).startswith("no such savepoint")
+        if is_another or _is_outside_sqlite_transaction(connection):
+            raise RolledBack("an error made SQLite roll back the transaction") from error
         raise
-    finally:
-        if (lender := lender_of(connection)) and lender.is_usable:
-            connection.exec_driver_sql("RELEASE SAVEPOINT cuebook_borrowed")
 
 
 def check_savepoints(connection: sa.Connection) -> None:
@@ -65,7 +72,7 @@ def check_savepoints(connection: sa.Connection) -> None:
 
 
 def _is_outside_sqlite_transaction(connection: sa.Connection) -> bool:
-    """Say whether this is SQLite, with no transaction. An error may end one, savepoints and all."""
+    """Say whether this is SQLite, with no transaction open."""
     if connection.dialect.name != "sqlite":
         return False
     raw: Any = None if connection.invalidated else connection.connection.driver_connection

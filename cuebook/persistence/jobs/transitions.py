@@ -14,7 +14,12 @@ from cuebook.model.jobs import Ticket
 from cuebook.model.locked_job import LockedJob
 from cuebook.model.records import JobRecord
 from cuebook.model.states import State
-from cuebook.persistence.connections.atomic import check_savepoints, in_transaction, savepoint
+from cuebook.persistence.connections.atomic import (
+    RolledBack,
+    check_savepoints,
+    in_transaction,
+    savepoint,
+)
 from cuebook.persistence.connections.failures import checking_deferred, is_passing, is_refusal
 from cuebook.persistence.connections.pool import Pool
 from cuebook.persistence.jobs.batched_writes import call_row
@@ -69,8 +74,8 @@ def change_jobs(
     """Run work that saves jobs in a transaction of its own, and return its result.
 
     A deferred constraint may refuse at the commit what an `on_change` hook wrote, and a hook may
-    outlast the `limiter`, or break a constraint for which SQLite rolls everything back. The work
-    then runs again, in such a way that only that job is held.
+    outlast the `limiter`, or make SQLite roll everything back. The work then runs again, in such
+    a way that only that job is held.
     """
     token = _hooks.set(run := _Hooks(limiter))
     try:
@@ -168,8 +173,8 @@ def _tell_hooks(ledger: Ledger, connection: sa.Connection, watched: Sequence[Loc
             with savepoint(connection), check, restores.sending_again(job.is_marked):
                 _call_hooks(ledger, connection, replace(records[job.id], cause=job.cause), run)
         except BaseException as error:
-            if connection.invalidated and isinstance(error.__cause__, sa.exc.IntegrityError):
-                run.fatal[job.id] = error.__cause__
+            if isinstance(error, RolledBack):
+                run.fatal[job.id] = error.__cause__ or error
             if connection.invalidated or is_passing(error) or isinstance(error, KeyboardInterrupt):
                 raise
             _hold(ledger, connection, job, error)
