@@ -11,8 +11,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support.backends import only
+from tests.support.clock import SharedClock
 from tests.support.programs import program
-from tests.support.recovery import await_renewal
+from tests.support.recovery import skip_to_renewal
 from tests.support.servers import Postgres
 from tests.support.waiting import eventually, outcomes
 
@@ -57,10 +58,10 @@ def test_only_the_databases_clock_counts(skew, site, monkeypatch):
     began = now()
     first_tick = (began + timedelta(minutes=4)).replace(second=0, microsecond=0)
     monkeypatch.setenv("CRON", f"{first_tick.minute} {first_tick.hour} * * *")
-    site.extend(APPLICATION)
+    site.extend(APPLICATION + SharedClock.INSTALL)
     site.book.migrate()
     for _ in range(2):
-        site.worker(LEASE="9")
+        site.worker(LEASE="30")
     site.scheduler()
     site.logs("worker started", 2)
     site.logs("scheduler started")
@@ -70,7 +71,7 @@ def test_only_the_databases_clock_counts(skew, site, monkeypatch):
     eventually(lambda: {"now", "delayed"} <= set(site.notes()))
     eventually(lambda: site.book.counts("limited")["completed"] == 6)
     eventually(lambda: site.book.counts("default").items() >= {("completed", 2), ("active", 5)})
-    await_renewal(site.book)
+    skip_to_renewal(site.book, SharedClock(site.folder), lease=30)
     with site.book.engine.connect() as connection:
         leases = "SELECT lease_until FROM cuebook_jobs WHERE lease_until IS NOT NULL"
         ends = connection.exec_driver_sql(leases).scalars().all()

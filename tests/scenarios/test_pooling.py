@@ -6,7 +6,8 @@ import psycopg
 from cuebook import Cuebook, Rate, Retry, current_job
 from cuebook.scheduler.sidecar import Sidecar
 from tests.support.backends import only
-from tests.support.recovery import await_renewal
+from tests.support.clock import SkippingClock
+from tests.support.recovery import skip_to_renewal
 from tests.support.servers import PgBouncer
 from tests.support.waiting import eventually, reaches, runs
 
@@ -55,8 +56,8 @@ def test_everything_works_through_pgbouncer_in_transaction_mode(backend, caplog)
 @only("postgres")
 def test_handlers_that_hold_every_pooled_connection_cost_no_claim(book):
     size = book.engine.pool.size() + book.engine.pool._max_overflow
-    book.lane("default", concurrency=size, lease=2)
-    holding, release = [], threading.Event()
+    book.lane("default", concurrency=size, lease=30)
+    holding, release, clock = [], threading.Event(), SkippingClock.of(book)
 
     def hog():
         with current_job().transaction(complete=True):
@@ -68,7 +69,7 @@ def test_handlers_that_hold_every_pooled_connection_cost_no_claim(book):
     with closing(Cuebook()) as observer, book.worker():
         eventually(lambda: len(holding) == book.engine.pool.checkedout() == size)
         for _ in range(2):
-            await_renewal(observer)
+            skip_to_renewal(observer, clock, lease=30)
         release.set()
         for message in messages:
             assert runs(reaches(observer, message, "completed")) == ["completed"]

@@ -2,7 +2,8 @@ import pytest
 
 from cuebook import WrongState
 from tests.support.backends import only
-from tests.support.recovery import QUICK_RECOVERY, await_renewal, expire_leases
+from tests.support.clock import SharedClock
+from tests.support.recovery import QUICK_RECOVERY, expire_leases, skip_to_renewal
 from tests.support.waiting import eventually, outcomes, reaches, runs
 
 pytestmark = only("postgres+redis")
@@ -48,16 +49,16 @@ def spin():
 
 
 def test_claims_are_renewed_while_every_thread_computes_and_while_the_worker_drains(site):
-    site.extend(BUSY)
-    busy = site.worker(LEASE="2")
+    site.extend(BUSY + SharedClock.INSTALL)
+    busy, clock = site.worker(LEASE="15"), SharedClock(site.folder)
     spin = site.book.actor(lambda: None, actor_name="spin")
     messages = spin.send_many(spin.message() for _ in range(4))
     eventually(lambda: len(site.notes()) == 4)
-    await_renewal(site.book)
+    skip_to_renewal(site.book, clock, lease=15)
     busy.terminate()
     site.logs("draining")
     for _ in range(2):  # the first may have been under way
-        await_renewal(site.book)
+        skip_to_renewal(site.book, clock, lease=15)
     site.open_gate("go")
     assert busy.wait(40) == 0
     assert [runs(site.book.jobs.get(m.message_id)) for m in messages] == [["completed"]] * 4

@@ -2,6 +2,7 @@
 
 import sqlite3
 import time
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -41,6 +42,26 @@ class SkippingClock(Clock):
 
     def nap(self, seconds):
         return min(super().nap(seconds), 0.05)
+
+
+class SharedClock(SkippingClock):
+    """Skips ahead in every process of a site whose application has the line `INSTALL`.
+
+    A file in the site's folder gains a byte for each second skipped.
+    """
+
+    INSTALL = f"import {__name__}; {__name__}.SharedClock.of(book)"
+
+    def __init__(self, folder="."):
+        self._file = Path(folder, "skipped")
+        self._file.touch()
+
+    def skip(self, seconds):
+        with self._file.open("ab") as file:
+            file.write(bytes(seconds))
+
+    def now(self):
+        return time.monotonic() + self._file.stat().st_size
 
 
 class LedgerClock(SkippingClock):

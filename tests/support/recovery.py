@@ -1,4 +1,4 @@
-"""Lets time pass for workers in other processes, whose clocks a test cannot reach."""
+"""Lets time pass for workers in other processes."""
 
 import math
 from unittest.mock import patch
@@ -38,8 +38,8 @@ def let_pass(book, seconds):
         time_travel.age(connection, math.ceil(seconds * 1000))
 
 
-def await_renewal(book):
-    """Wait until the lease of each active job has been extended."""
+def skip_to_renewal(book, clock, lease):
+    """Skip to when the active jobs' leases are due, and see that each is extended."""
 
     def leases():
         with book.engine.connect() as connection:
@@ -48,4 +48,5 @@ def await_renewal(book):
 
     before = leases()
     assert before
+    clock.skip(lease // 3)
     eventually(lambda: all(leases()[claim] > until for claim, until in before.items()))
