@@ -13,7 +13,7 @@ import pytest
 from tests.support.backends import only
 from tests.support.clock import SharedClock
 from tests.support.programs import program
-from tests.support.recovery import skip_to_renewal
+from tests.support.recovery import QUICK_RECOVERY, skip_to_renewal
 from tests.support.servers import Postgres
 from tests.support.waiting import eventually, outcomes
 
@@ -58,7 +58,7 @@ def test_only_the_databases_clock_counts(skew, site, monkeypatch):
     began = now()
     first_tick = (began + timedelta(minutes=4)).replace(second=0, microsecond=0)
     monkeypatch.setenv("CRON", f"{first_tick.minute} {first_tick.hour} * * *")
-    site.extend(APPLICATION + SharedClock.INSTALL)
+    site.extend(APPLICATION + SharedClock.INSTALL + "\n" + QUICK_RECOVERY)
     site.book.migrate()
     for _ in range(2):
         site.worker(LEASE="30")
