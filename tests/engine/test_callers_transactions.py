@@ -207,7 +207,7 @@ def test_the_book_s_engine_needs_no_commit_in_autocommit_mode(book, doomed, refu
     assert sa.inspect(book.engine).has_table("orders")
 
 
-@pytest.fixture(params=["raises", "raises another", "ignores", "writes again", "bypasses"])
+@pytest.fixture(params=["raises", "raises another", "exits", "ignores", "writes again", "bypasses"])
 def insert_twice(request):
     """Gives a hook that makes SQLite roll back, in each way that it may treat the error."""
 
@@ -222,6 +222,8 @@ def insert_twice(request):
                 raise
             if request.param == "raises another":
                 raise ValueError("twice") from None
+            if request.param == "exits":
+                raise SystemExit from None
             if request.param == "writes again":
                 connection.exec_driver_sql("INSERT INTO orders VALUES (2)")
 
@@ -286,4 +288,20 @@ def test_a_hook_that_makes_sqlite_roll_back_our_transaction_holds_its_job(book, 
     if by == "operator":
         book.jobs.cancel(sent.message_id)
     with book.worker():
-        assert reaches(book, sent, "held").error.startswith("on_change raised")
+        assert reaches(book, sent, "held").error.startswith("on_change made SQLite roll back")
+
+
+@only("sqlite")
+def test_a_hook_that_fills_the_database_holds_its_job_as_any_error_does(book):
+    def overfill(connection, record):
+        pages = connection.exec_driver_sql("PRAGMA page_count").scalar_one()
+        connection.exec_driver_sql(f"PRAGMA max_page_count = {pages + 100}")
+        connection.exec_driver_sql("INSERT INTO orders VALUES (zeroblob(5000000))")
+
+    with book.transaction() as connection:
+        connection.exec_driver_sql("CREATE TABLE orders (scan blob)")
+    sent = book.actor(lambda: None, actor_name="work", on_change=overfill).send()
+    record = book.jobs.cancel(sent.message_id)
+    assert record.state == "held"
+    assert record.error.startswith("on_change made SQLite roll back")
+    assert "disk is full" in record.error

@@ -174,7 +174,7 @@ def _tell_hooks(ledger: Ledger, connection: sa.Connection, watched: Sequence[Loc
                 _call_hooks(ledger, connection, replace(records[job.id], cause=job.cause), run)
         except BaseException as error:
             if isinstance(error, RolledBack):
-                run.fatal[job.id] = error.__cause__ or error
+                run.fatal[job.id] = error
             if connection.invalidated or is_passing(error) or isinstance(error, KeyboardInterrupt):
                 raise
             _hold(ledger, connection, job, error)
@@ -182,7 +182,10 @@ def _tell_hooks(ledger: Ledger, connection: sa.Connection, watched: Sequence[Loc
 
 def _hold(ledger: Ledger, connection: sa.Connection, job: LockedJob, error: BaseException) -> None:
     job.move(State.HELD)
-    job.error = f"on_change raised {describe(error)}"
+    if isinstance(error, RolledBack):
+        job.error = f"on_change made SQLite roll back: {describe(error.__cause__ or error)}"
+    else:
+        job.error = f"on_change raised {describe(error)}"
     ledger.codec.seal_errors(job)
     _save_rows(connection, [job])
 
