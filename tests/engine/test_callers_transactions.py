@@ -223,7 +223,7 @@ def insert_twice(request):
             if request.param == "raises another":
                 raise ValueError("twice") from None
             if request.param == "exits":
-                raise SystemExit from None
+                raise SystemExit("the hook exits") from None
             if request.param == "writes again":
                 connection.exec_driver_sql("INSERT INTO orders VALUES (2)")
 
@@ -239,7 +239,7 @@ def test_the_caller_is_told_when_a_hook_makes_sqlite_roll_back(book, kind, inser
     options = {"isolation_level": "AUTOCOMMIT"} if kind == "autocommit" else {}
     with hosts_connection(book, **options) as connection, connection.begin():
         session = connection.connection.driver_connection if kind == "driver's" else connection
-        with pytest.raises(LedgerUnavailable, match="made SQLite roll back"):
+        with pytest.raises((LedgerUnavailable, SystemExit), match="SQLite roll back|hook exits"):
             book.jobs.cancel(sent.message_id, session=session)
     assert waiting(book) == ["kept"]
 
@@ -286,9 +286,30 @@ def test_a_hook_that_makes_sqlite_roll_back_our_transaction_holds_its_job(book, 
         connection.exec_driver_sql("CREATE TABLE orders (id integer PRIMARY KEY)")
     sent = refuse.send()
     if by == "operator":
-        book.jobs.cancel(sent.message_id)
+        with suppress(SystemExit):  # which leaves the job to the worker
+            book.jobs.cancel(sent.message_id)
     with book.worker():
         assert reaches(book, sent, "held").error.startswith("on_change made SQLite roll back")
+
+
+@both
+@pytest.mark.parametrize("stop", [SystemExit, KeyboardInterrupt])
+def test_an_exit_during_a_hook_s_statement_reaches_the_caller_and_changes_nothing(book, stop):
+    def interrupt(*_):
+        raise stop  # as a signal's handler does
+
+    def hook(connection, record):
+        sa.event.listen(connection, "after_cursor_execute", interrupt, once=True)
+        connection.exec_driver_sql("INSERT INTO orders VALUES (1)")
+
+    with book.transaction() as connection:
+        connection.exec_driver_sql("CREATE TABLE orders (id integer)")
+    sent = book.actor(lambda name: None, actor_name="work", on_change=hook).send("kept")
+    with pytest.raises(stop):
+        book.jobs.cancel(sent.message_id)
+    assert waiting(book) == ["kept"]
+    with book.transaction() as connection:
+        assert connection.exec_driver_sql("SELECT id FROM orders").all() == []
 
 
 @only("sqlite")

@@ -57,7 +57,7 @@ def savepoint(connection: sa.Connection) -> Iterator[None]:
         finally:
             if (lender := lender_of(connection)) and lender.is_usable:
                 connection.exec_driver_sql("RELEASE SAVEPOINT cuebook_borrowed")
-    except (Exception, SystemExit) as error:
+    except Exception as error:
         # If the block caught the error and wrote again, another transaction has begun.
         is_another = str(getattr(error, "orig", "")).startswith("no such savepoint")
         if is_another or _is_outside_sqlite_transaction(connection):
