@@ -40,6 +40,7 @@ from cuebook.web import create_app
 from cuebook.web.dashboard.attention import concerns
 from cuebook.worker import health
 from tests.support.backends import only
+from tests.support.clock import SkippingClock
 from tests.support.proxy import Proxy
 from tests.support.servers import Postgres
 from tests.support.waiting import eventually, look_for_jobs, reaches, runs
@@ -367,7 +368,7 @@ def test_a_claim_that_a_failover_brings_back_makes_no_call():
         cut_off = cluster.enter_context(closing(Cuebook(link.url)))
         declare(cut_off, lambda: began.append(1) or woken.wait(60), lease=60)
         book, pay = cluster.book, declare(cluster.book, lambda: None, lease=3)
-        messages = [pay.send(False), pay.send(True)]
+        messages, clock = [pay.send(False), pay.send(True)], SkippingClock.of(book)
         with cut_off.worker():
             eventually(lambda: len(began) == 2)
             with book.worker():
@@ -375,6 +376,7 @@ def test_a_claim_that_a_failover_brings_back_makes_no_call():
                 link.cut()
                 with book.transaction() as connection:  # as once the leases have run out
                     connection.execute(tables.jobs.update().values(lease_until=1))
+                clock.skip(1)  # past the grace that a new worker gives the others
                 for message in messages:
                     reaches(book, message, "completed")
                 cluster.primary.stop()
@@ -490,12 +492,14 @@ def test_no_job_sends_another_before_the_mark_can_be_made(book, monkeypatch, how
     message = parent.message_with_options(**options, delay=10**7 * (how in idle))
     book.send(message | child.message() if how == "pipeline" else message)
     book.lane("default", lease=3)
+    clock = SkippingClock.of(book)
     monkeypatch.setattr(stored, "_last_marked", noting_refusals)
     with book.worker():
         assert how in idle or began.wait(30)
         change(tables.ledger, quiet_until=Now() + 10**7)
         if how in idle:
             change(tables.jobs, **idle[how], attempts=1, worker="gone", started_at=1)
+            clock.skip(1)  # past the grace that a new worker gives the others
         go.set()
         eventually(lambda: refused.is_set() or children())
         with book.transaction() as connection:
