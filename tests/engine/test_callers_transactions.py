@@ -239,7 +239,7 @@ def test_the_caller_is_told_when_a_hook_makes_sqlite_roll_back(book, kind, inser
     options = {"isolation_level": "AUTOCOMMIT"} if kind == "autocommit" else {}
     with hosts_connection(book, **options) as connection, connection.begin():
         session = connection.connection.driver_connection if kind == "driver's" else connection
-        with pytest.raises((LedgerUnavailable, SystemExit), match="SQLite roll back|hook exits"):
+        with pytest.raises((LedgerUnavailable, SystemExit), match=r"SQLite roll back|hook exits"):
             book.jobs.cancel(sent.message_id, session=session)
     assert waiting(book) == ["kept"]
 
