@@ -37,7 +37,7 @@ def cut_the_connection(book, connection):
 
 def roll_back_and_go_on(book, connection):
     connection.get_transaction().rollback()  # as an ORM's session does
-    connection.connection.driver_connection.execute("INSERT INTO notes VALUES ('afterwards')")
+    connection.connection.cursor().execute("INSERT INTO notes VALUES ('afterwards')")
 
 
 ERRORS = {
