@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,18 @@ def test_rights_decide_what_is_shown_and_which_remedies_are_taken(web, business)
     assert [(a.by, a.action, a.note) for a in business.fallout.history()] == [
         ("officer", "not_happened", WHY)
     ]
+
+
+@only("sqlite", "postgres")
+def test_a_form_does_not_fit_a_case_that_opened_again_within_the_second(web, business):
+    id, versions = business.order().order_id, set()
+    for _ in range(3):
+        with business.book.transaction() as connection:
+            cases.close_case(connection, "order", id)
+            cases.open_case(connection, "order", id, id, "held", "the same")
+        versions.add(forms(web.get(f"/order?id={id}"))["dismiss"][1]["version"])
+        time.sleep(0.001)
+    assert len(versions) == 3
 
 
 @only("sqlite")

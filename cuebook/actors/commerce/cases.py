@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from cuebook import Cause, JobRecord, State
 from cuebook.actors.commerce.tables import cases, orders, payments
 from cuebook.actors.commerce.values import UNPAID, CaseKind, OrderStatus, PaymentStatus
-from cuebook.actors.common.sql import insert, now
+from cuebook.actors.common.sql import insert, now, precise_now
 
 DISMISSED_FOR = timedelta(days=1)  # while the customer has paid, and has nothing
 
@@ -29,9 +29,10 @@ def open_case(
     One that an officer has dismissed stays so, until its reason changes or `bring_back` is due.
     """
     values = {"order_id": order_id, "state": state, "reason": reason}
-    since = sa.case((c.resolution != "dismiss", sa.func.now()), else_=c.since)
+    opened = precise_now(connection)  # which tells a case from its last opening, in a desk's form
+    since = sa.case((c.resolution != "dismiss", opened), else_=c.since)
     anew = {**values, "since": since, **_OPEN}
-    row = insert(connection, cases).values(kind=kind, id=id, **values)
+    row = insert(connection, cases).values(kind=kind, id=id, since=opened, **values)
     again = (c.reason != reason) | (c.resolution != "dismiss")
     connection.execute(
         row.on_conflict_do_update(index_elements=["kind", "id"], set_=anew, where=again)

@@ -117,6 +117,13 @@ def now(connection: sa.Connection) -> datetime:
     return connection.execute(sa.select(sa.func.now(type_=Moment))).scalar_one()
 
 
+def precise_now(connection: sa.Connection) -> sa.ColumnElement[datetime]:
+    """Build the database's time to the millisecond or better. SQLite's own has whole seconds."""
+    if connection.dialect.name == "sqlite":
+        return sa.func.strftime("%Y-%m-%d %H:%M:%f000", "now", type_=Moment)
+    return sa.func.now(type_=Moment)
+
+
 def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
     """Begin an insert that has ON CONFLICT, on either database."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
