@@ -223,10 +223,11 @@ def insert_twice(request):
             if request.param == "raises another":
                 raise ValueError("twice") from None
             if request.param == "exits":
-                raise SystemExit("the hook exits") from None
+                raise SystemExit from None
             if request.param == "writes again":
                 connection.exec_driver_sql("INSERT INTO orders VALUES (2)")
 
+    hook.exits = request.param == "exits"
     return hook
 
 
@@ -239,7 +240,8 @@ def test_the_caller_is_told_when_a_hook_makes_sqlite_roll_back(book, kind, inser
     options = {"isolation_level": "AUTOCOMMIT"} if kind == "autocommit" else {}
     with hosts_connection(book, **options) as connection, connection.begin():
         session = connection.connection.driver_connection if kind == "driver's" else connection
-        with pytest.raises((LedgerUnavailable, SystemExit), match=r"SQLite roll back|hook exits"):
+        told = pytest.raises(LedgerUnavailable, match="made SQLite roll back")
+        with pytest.raises(SystemExit) if insert_twice.exits and kind == "driver's" else told:
             book.jobs.cancel(sent.message_id, session=session)
     assert waiting(book) == ["kept"]
 
@@ -285,9 +287,11 @@ def test_a_hook_that_makes_sqlite_roll_back_our_transaction_holds_its_job(book, 
     with book.transaction() as connection:
         connection.exec_driver_sql("CREATE TABLE orders (id integer PRIMARY KEY)")
     sent = refuse.send()
-    if by == "operator":
-        with suppress(SystemExit):  # which leaves the job to the worker
+    if by == "operator" and insert_twice.exits:
+        with pytest.raises(SystemExit):  # which leaves the job to the worker
             book.jobs.cancel(sent.message_id)
+    elif by == "operator":
+        book.jobs.cancel(sent.message_id)
     with book.worker():
         assert reaches(book, sent, "held").error.startswith("on_change made SQLite roll back")
 
