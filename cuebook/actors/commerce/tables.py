@@ -109,7 +109,7 @@ cases = sa.Table(
     sa.Column("order_id", sa.Text),
     sa.Column("state", sa.Text, nullable=False),
     sa.Column("reason", sa.Text, nullable=False),
-    sa.Column("since", Moment, nullable=False, default=sa.func.now()),
+    sa.Column("since", Moment, nullable=False),
     sa.Column("resolution", sa.Text),
     sa.Column("resolved_by", sa.Text),
     sa.Column("note", sa.Text),
